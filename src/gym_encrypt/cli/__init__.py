@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
 
 import gymnasium as gym
 import typer
 
-from gym_encrypt.cli import files, measure, network, training
+from gym_encrypt import __version__
+from gym_encrypt.cli import audit, bench, files, network, training
 
 # Rich tracebacks can print local variables, and so keys.
 app = typer.Typer(
@@ -22,10 +24,25 @@ for command in (
     training.train,
     network.serve,
     network.connect,
-    measure.bench,
-    measure.audit,
+    bench.bench,
+    audit.audit,
 ):
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gym-encrypt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

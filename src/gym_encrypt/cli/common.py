@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import json
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,12 +13,21 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
 
 from gym_encrypt.he import HEKey
 from gym_encrypt.he.backends import BackendName
 from gym_encrypt.keys import Key
 
-EnvId = Annotated[str, typer.Argument(help="A Gymnasium id; MODULE:ID imports the module first.")]
+_PIPE_WIDTH = 160
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+ENV_HELP = "A Gymnasium id, MODULE:ID or MODULE:FACTORY. The module may be in the current folder."
+EnvId = Annotated[str, typer.Argument(help=ENV_HELP)]
+EnvKwargs = Annotated[
+    list[str] | None,
+    typer.Option("--env-kwarg", metavar="NAME=VALUE", help="A keyword for the env. Repeat it for more."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable.")]
 Backend = Annotated[BackendName | None, typer.Option(help="The binding of SEAL.")]
@@ -34,6 +45,30 @@ def sizes(text: str) -> tuple[int, ...]:
         return tuple(int(part) for part in text.replace(",", " ").split())
     except ValueError:
         raise ValueError(f"{text!r} is not a list of sizes. Write it as 64,64.") from None
+
+
+def env_keywords(env_id: str | None, pairs: Sequence[str] | None) -> dict[str, Any]:
+    """Read each ``--env-kwarg``, and let the env's module be found in the current folder."""
+    if env_id and ":" in env_id and str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    keywords = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals or not name.isidentifier():
+            raise ValueError(f"--env-kwarg got {pair!r}. Write it as NAME=VALUE, such as is_slippery=False.")
+        keywords[name] = _literal(text)
+    return keywords
+
+
+def _literal(text: str) -> Any:
+    """The number, list or other Python literal that ``text`` spells, or else the text itself."""
+    # The text "false" would count as true.
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 def load_key(path: Path, cipher: str) -> Key | HEKey:
@@ -61,3 +96,21 @@ def progress(total: int | None) -> Iterator[Callable[[int, str], None]]:
     with Progress(BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), text_column, console=screen) as bar:
         task = bar.add_task("", total=total)
         yield lambda done, text: bar.update(task, completed=done, description=text)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *notes: str) -> None:
+    """Print a table, and notes below it."""
+    table, screen = Table(box=None, pad_edge=False), console()
+    for name in columns:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    if not screen.is_terminal:
+        screen.width = _PIPE_WIDTH
+    screen.print(table, "", *notes, sep="\n")
+
+
+def check_folder(path: Path | None) -> None:
+    """Fail before the work, and not after it."""
+    if path is not None and not path.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it.")
