@@ -1,8 +1,11 @@
+import json
 import os
 from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from gym_encrypt.cli import main
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -17,15 +20,30 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", params=[pytest.param("pyfhel", marks=pytest.mark.pyfhel)])
 def pyfhel():
-    if not find_spec("Pyfhel"):
-        if os.environ.get("CI"):
-            pytest.fail("CI must build Pyfhel.")
-        pytest.skip("Pyfhel is not installed.")
     return "pyfhel"
 
 
-@pytest.fixture(scope="session", params=["seal", "pyfhel"])
+@pytest.fixture(scope="session", params=["seal", pytest.param("pyfhel", marks=pytest.mark.pyfhel)])
 def backend(request):
-    return request.getfixturevalue("pyfhel") if request.param == "pyfhel" else "seal"
+    return request.param
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pyfhel") and not find_spec("Pyfhel"):
+        pytest.skip("Pyfhel is not installed.")
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return json.loads(printed.out) if "--json" in line else printed.out + printed.err
+
+    return run

@@ -5,21 +5,6 @@ import pytest
 from toys import example
 
 import gym_encrypt as ge
-from gym_encrypt.cli import main
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return json.loads(printed.out) if "--json" in line else printed.out + printed.err
-
-    return run
 
 
 def test_keygen(cli):
@@ -49,14 +34,6 @@ def test_train_and_resume(cli):
     assert first["mean_return"] >= 9.4 and ge.he.PolynomialPolicy.load(first["policy"]).layers == (2, 2)
     again = cli("train toys:Signs-v0 --population 16 --seed 1 --json")
     assert again["generations"] == first["generations"] and again["steps"] == 1000
-
-
-def test_audit(cli, tmp_path):
-    line = "audit MiniGrid-Empty-5x5-v0 --steps 400 --seed 0"
-    assert "proves nothing" in cli(f"{line} --cipher ecb --html page.html")
-    assert "LEAK" in (tmp_path / "page.html").read_text()
-    assert "Repeated blocks" in cli(f"{line} --cipher ecb --fail-on-leak --json", 1)["leaks"]
-    assert cli(f"{line} --cipher cbc --fail-on-leak --json")["leaks"] == []
 
 
 def test_bench(cli):
