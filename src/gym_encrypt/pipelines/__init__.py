@@ -1,6 +1,7 @@
 """Whole pipelines in one call."""
 
-from gym_encrypt.pipelines.factory import make, make_raw, make_vec
+from gym_encrypt.pipelines.factory import make, make_vec
+from gym_encrypt.pipelines.sources import EnvSource, make_raw
 from gym_encrypt.pipelines.tiles import TileImage
 
-__all__ = ["TileImage", "make", "make_raw", "make_vec"]
+__all__ = ["EnvSource", "TileImage", "make", "make_raw", "make_vec"]

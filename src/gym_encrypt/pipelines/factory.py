@@ -6,14 +6,13 @@ import functools
 from collections.abc import Iterable
 from typing import Any, Literal
 
-import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from gym_encrypt import vector, wrappers
 from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines.recipe import CipherName, Output, Padding, Recipe, apply
+from gym_encrypt.pipelines.sources import EnvSource, find, make_raw
 from gym_encrypt.wrappers.base import Env
 from gym_encrypt.wrappers.ciphers import info_names
 from gym_encrypt.wrappers.vector import VectorEnv
@@ -23,33 +22,14 @@ _RECIPE_OPTIONS = ("output", "padding", "keep_shape", "preprocess")
 _MIN_BATCH = 4
 
 
-def _find(env_id: str | EnvSpec) -> str | EnvSpec:
-    """The registered spec where there is one, as a spawned worker lacks the registration."""
-    if not isinstance(env_id, str):
-        return env_id
-    if env_id.startswith(("MiniGrid-", "BabyAI-")):
-        import minigrid  # noqa: F401
-    return gym.registry.get(env_id, env_id)
-
-
-def make_raw(env_id: str | EnvSpec, *, random_start: bool = False, **kwargs: Any) -> Env:
-    """``gymnasium.make``, which also knows MiniGrid's ids and can start an empty room at random."""
-    spec = _find(env_id)
-    if random_start:
-        if not (isinstance(spec, EnvSpec) and "EmptyEnv" in str(spec.entry_point)):
-            raise ValueError("random_start=True is for MiniGrid's empty rooms only. Leave it out.")
-        kwargs["agent_start_pos"] = None
-    return gym.make(spec, **kwargs)
-
-
-def _build(env_id: str | EnvSpec, recipe: Recipe, kwargs: dict[str, Any], whole: bool = True) -> Env:
+def _build(env_id: EnvSource, recipe: Recipe, kwargs: dict[str, Any], whole: bool = True) -> Env:
     env = recipe.front(make_raw(env_id, **kwargs))
     wrapped: Env = apply(env, recipe.stages(env) if whole else (), wrappers)
     return wrapped
 
 
 def make(
-    env_id: str | EnvSpec,
+    env_id: EnvSource,
     *,
     cipher: CipherName,
     key: Key | HEKey | None = None,
@@ -91,7 +71,7 @@ def make(
 
 
 def make_vec(
-    env_id: str | EnvSpec,
+    env_id: EnvSource,
     num_envs: int = 1,
     *,
     cipher: CipherName,
@@ -124,7 +104,7 @@ def make_vec(
     recipe = Recipe(cipher, key, keep_info=tuple(info_names(kwargs.pop("keep_info", ()))), **options)
     # SEAL gains nothing from a batch of separate messages, and does gain from workers.
     batched = num_envs >= _MIN_BATCH and cipher != "he"
-    factory = functools.partial(_build, _find(env_id), recipe, kwargs, not batched)
+    factory = functools.partial(_build, find(env_id), recipe, kwargs, not batched)
     kind = SyncVectorEnv if vectorization_mode == "sync" else AsyncVectorEnv
     envs: VectorEnv = kind([factory] * num_envs, **(vector_kwargs or {}))
     if batched:

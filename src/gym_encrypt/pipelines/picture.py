@@ -13,7 +13,7 @@ import numpy as np
 from gym_encrypt import wrappers
 from gym_encrypt.he import HEKey
 from gym_encrypt.keys import Key
-from gym_encrypt.pipelines.factory import make_raw
+from gym_encrypt.pipelines import make_raw
 from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, apply, is_empty_room
 from gym_encrypt.transforms import Array
 from gym_encrypt.wrappers.base import Env
