@@ -8,7 +8,7 @@ from fleet.support import in_process
 from gym_encrypt import fleet
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def run_parties():
     """Run one (role, *arguments) in each party's process, and return their futures."""
 
@@ -21,7 +21,7 @@ def run_parties():
             for i, (role, *rest) in enumerate(calls)
         ]
 
-    with ProcessPoolExecutor(5, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(7, multiprocessing.get_context("spawn")) as pool:
         yield run
 
 

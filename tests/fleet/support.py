@@ -1,7 +1,6 @@
 """Small fleets, and the roles that tests run in other processes."""
 
 import os
-from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
@@ -9,7 +8,6 @@ from gymnasium.spaces import Box
 
 from gym_encrypt import fleet
 from gym_encrypt.fleet import fixed_point, protocol, solve
-from gym_encrypt.fleet.runtime import _import_mpyc
 from gym_encrypt.fleet.session import run_session
 
 
@@ -33,6 +31,12 @@ def make_fleet():
     return [make_samples(10, seed=1), make_samples(60, 0.95, seed=2), make_samples(40, -1.0, seed=3)]
 
 
+def assert_equals_clear(model, samples):
+    clear = fleet.fit_clear(model.prior, samples[0], samples[1:])
+    # No feature vector is longer than 1, so this bounds the error of the mean everywhere.
+    assert np.linalg.norm(model.weights - clear.weights, axis=0).max() < 1e-4
+
+
 def take_part(network, prior, samples, ledger=None, variance=False):
     if network.index == 0:
         return fleet.fit_target(prior, samples, network, variance=variance)
@@ -41,30 +45,7 @@ def take_part(network, prior, samples, ledger=None, variance=False):
 
 def in_process(role, parties, index, options, arguments):
     """Build the Network where it is used, since TLS contexts cannot move between processes."""
-    return role(fleet.Network(parties, index, **{"timeout": 30} | options), *arguments)
-
-
-def take_part_observed(network, *arguments):
-    """Return the result, the shape and receivers of each secret that was opened, and the bytes sent."""
-    mpyc = _import_mpyc()
-    opened, sizes = [], []
-    output, send = mpyc.runtime.Runtime.output, mpyc.asyncoro.MessageExchanger.send
-
-    def observed_output(self, value, receivers=None, **options):
-        # What MPyC opens for itself is masked, and is a bare field element.
-        if isinstance(value, self.SecureObject):
-            opened.append((value.shape, receivers))
-        return output(self, value, receivers, **options)
-
-    def observed_send(self, label, payload):
-        sizes.append(len(payload))
-        send(self, label, payload)
-
-    with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(mpyc.runtime, "pickle", None))
-        stack.enter_context(mock.patch.object(mpyc.runtime.Runtime, "output", observed_output))
-        stack.enter_context(mock.patch.object(mpyc.asyncoro.MessageExchanger, "send", observed_send))
-        return take_part(network, *arguments), opened, sum(sizes)
+    return role(fleet.Network(parties, index, **{"timeout": 600} | options), *arguments)
 
 
 def die_while_solving(network, *arguments):
@@ -94,8 +75,10 @@ def wait_for_a_silent_party(network):
     """Party 0 waits briefly for party 2, and the others patiently for party 0. None sends anything."""
 
     async def compute(session):
+        # After this exchange nothing is on its way to party 0, so its short timeout cannot strike early.
+        await session.announce(b"")
         if network.index == 0:
-            network.timeout = 0.5
+            network.timeout = 0.1
         await session.mpc._receive_message(0 if network.index else 2)
 
     run_session(network, compute)

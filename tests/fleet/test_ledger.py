@@ -67,6 +67,13 @@ def test_the_file_is_private(tmp_path):
     assert fleet.Ledger(tmp_path / "runs").path.stat().st_mode & 0o077 == 0
 
 
+def test_the_file_holds_no_sample(tmp_path):
+    ledger = fleet.Ledger(tmp_path / "runs")
+    ledger.charge(SAMPLES)
+    stored = ledger.path.read_bytes()
+    assert not any(row.astype(kind).tobytes() in stored for row in SAMPLES.rows() for kind in ("<f4", "<f8"))
+
+
 def test_version_1_is_read(tmp_path):
     ledger = fleet.Ledger(restore(tmp_path / "runs"))
     assert ledger.runs(fleet.Transitions([[0.5, -0.0]], [[1.0]], [[0.25, 2.0]])) == 2

@@ -1,5 +1,6 @@
 import asyncio
 import socket
+import ssl
 from dataclasses import replace
 
 import pytest
@@ -16,6 +17,16 @@ async def join(*networks):
     errors = await asyncio.gather(*(link.open() for link in links), return_exceptions=True)
     await asyncio.gather(*(link.close() for link in links))
     return [(sorted(link.peers), error) for link, error in zip(links, errors, strict=True)]
+
+
+async def connect(party, listening):
+    """Connect to ``party`` as soon as the task ``listening`` has opened its port."""
+    while True:
+        await asyncio.sleep(0.01)
+        try:
+            return await asyncio.open_connection(party.host, party.port)
+        except ConnectionRefusedError:
+            assert not listening.done()
 
 
 JOINED = [([1, 2], None), ([0, 2], None), ([0, 1], None)]
@@ -40,13 +51,7 @@ def test_a_stray_connection_does_not_end_the_wait():
 
     async def scenario():
         last = asyncio.create_task(join(fleet.Network(parties, 2)))
-        while True:
-            await asyncio.sleep(0.01)
-            try:
-                reader, writer = await asyncio.open_connection(parties[2].host, parties[2].port)
-                break
-            except ConnectionRefusedError:
-                assert not last.done()
+        reader, writer = await connect(parties[2], last)
         writer.write(b"GET / HTTP/1.1\r\nHost: fleet.test\r\n\r\n")
         assert await reader.read() == b""
         writer.close()
@@ -61,14 +66,50 @@ def test_a_party_needs_its_own_certificate(pinned_parties, identities, held, imp
     posing = list(pinned_parties)
     posing[1] = replace(posing[1], certificate=identities[impostor][0])
     posing[impostor] = replace(posing[impostor], certificate=identities[held][0])
-    (peers, error), _ = asyncio.run(
-        join(
-            fleet.Network(pinned_parties, honest, key=identities[honest][1], timeout=0.6),
-            fleet.Network(posing, impostor, key=identities[held][1], timeout=0.6),
-        )
-    )
-    assert peers == []
-    assert f"party {impostor} (" in str(error)
+    honest_links = Links(fleet.Network(pinned_parties, honest, key=identities[honest][1]))
+    posing_links = Links(fleet.Network(posing, impostor, key=identities[held][1]))
+
+    async def scenario():
+        attempts = [asyncio.create_task(links.open()) for links in (honest_links, posing_links)]
+        # The dialling side is the one that always learns of a refusal.
+        dialler = honest_links if honest < impostor else posing_links
+        while not (honest_links.peers or was_refused(dialler) or attempts[0].done()):
+            await asyncio.sleep(0)
+        for attempt in attempts:
+            attempt.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
+        await asyncio.gather(honest_links.close(), posing_links.close())
+        return was_refused(dialler)
+
+    assert asyncio.run(scenario())
+    assert not honest_links.peers
+
+
+def was_refused(links):
+    return "was dropped" in links._last_failure or "CERTIFICATE_VERIFY_FAILED" in links._last_failure
+
+
+def test_links_need_tls_1_3(pinned_parties, identities):
+    tls = fleet.Network(pinned_parties, 0, key=identities[0][1]).tls
+    assert tls.client.minimum_version == tls.server.minimum_version == ssl.TLSVersion.TLSv1_3
+
+
+def test_a_party_of_the_first_protocol_is_dropped():
+    """Version 1 opened its zero tests with no mask."""
+    parties = fleet.local_parties()
+    links = Links(fleet.Network(parties, 2))
+
+    async def scenario():
+        attempt = asyncio.create_task(links.open())
+        reader, writer = await connect(parties[2], attempt)
+        writer.write(b"gym-encrypt fleet 1\0")
+        reply = await reader.read(1)
+        writer.close()
+        attempt.cancel()
+        await links.close()
+        return reply
+
+    assert asyncio.run(scenario()) == b""
 
 
 def test_the_right_certificates_are_accepted(pinned_parties, identities):

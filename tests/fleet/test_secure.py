@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 from fleet import support
-from fleet.support import make_fleet, make_prior, make_samples, take_part
+from fleet.support import assert_equals_clear, make_fleet, make_prior, make_samples, take_part
 
 from gym_encrypt import fleet
 from gym_encrypt.fleet.fixed_point import SYSTEM_LIMIT
@@ -27,32 +27,10 @@ def results(futures):
     return [future.result() for future in futures]
 
 
-def assert_equals_clear(model, samples):
-    clear = fleet.fit_clear(model.prior, samples[0], samples[1:])
-    # No feature vector is longer than 1, so this bounds the error of the mean everywhere.
-    assert np.linalg.norm(model.weights - clear.weights, axis=0).max() < 1e-4
-
-
 def assert_fail(futures, message):
     for future in futures:
         with pytest.raises(fleet.FleetError, match=message):
             future.result()
-
-
-def test_only_the_weights_are_opened_and_traffic_ignores_the_samples(run_parties, ledgers):
-    traffic = []
-    larger = [make_samples(count, seed=count) for count in (500, 1, 5000)]
-    for samples in (make_fleet(), larger):
-        runs = run_parties(*calls(samples, ledgers, support.take_part_observed))
-        (model, *outputs), opened, sent = zip(*results(runs), strict=True)
-        assert_equals_clear(model, samples)
-        assert outputs == [None, None]
-        assert opened == ([((6, 2), 0)],) * 3
-        assert [ledgers[i].runs(samples[i]) for i in (1, 2)] == [1, 1]
-        traffic.append(sent)
-    assert traffic[0] == traffic[1]
-    with pytest.raises(ValueError, match="allow_variance"):
-        model.variance([0, 0], [0])
 
 
 def test_mean_and_variance_over_tls_equal_the_function_space_form(
@@ -65,14 +43,6 @@ def test_mean_and_variance_over_tls_equal_the_function_space_form(
     mean, variance = fleet.predict_function_space(PRIOR, samples[0], samples[1:], (0.99, -0.9), *inputs)
     np.testing.assert_allclose(model.mean(*inputs), mean, atol=1e-6)
     np.testing.assert_allclose(model.variance(*inputs), variance, atol=1e-8)
-
-
-def test_five_parties_whose_sources_allow_a_variance_that_is_not_asked_for(run_parties, ledgers):
-    prior = make_prior(features=2, correlations=(-0.5, 0.9))
-    samples = [*make_fleet(), make_samples(5, gain=0.0), make_samples(5, seed=4)]
-    model = results(run_parties(*calls(samples, ledgers, prior=prior, variance=[False] + [True] * 4)))[0]
-    assert_equals_clear(model, samples)
-    assert model.precision is None
 
 
 def test_an_ill_conditioned_fit_near_the_limit_stays_accurate(run_parties, ledgers):

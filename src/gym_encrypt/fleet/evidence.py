@@ -40,9 +40,9 @@ class Evidence:
         """
         rows = []
         for rho in self._prior.correlations:
-            gain, spread = self._gain(rho), (1 - rho**2) / self._prior.noise
+            spread = (1 - rho**2) / self._prior.noise
             log_determinant = self._prior.outputs * np.log1p(spread * self._eigenvalues).sum()
-            explained = spread * (gain @ self._moment**2).sum()
+            explained = spread * (self._gain(rho) @ self._moment**2).sum()
             rows.append(np.append(log_determinant - explained, pack(self.system(rho))))
         return np.array(rows)
 

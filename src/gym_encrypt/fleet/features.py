@@ -30,7 +30,8 @@ class NystromFeatures:
 
     def kernel(self, a: Floats, b: Floats) -> Floats:
         """Return the exact kernel between the rows of ``a`` and those of ``b``."""
-        a, b = a / self._length_scales, b / self._length_scales
+        a = a / self._length_scales
+        b = b / self._length_scales
         values: Floats = np.exp(a @ b.T - (a * a).sum(axis=1)[:, None] / 2 - (b * b).sum(axis=1) / 2)
         return values
 

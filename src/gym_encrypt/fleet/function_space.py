@@ -24,6 +24,14 @@ def predict_function_space(
     """Return the mean K(X*,X)K(X,X)⁻¹y and the variance of the target's change, in the clear.
 
     It uses none of the weight-space algebra, so it serves as a check on ``Model.mean`` and ``variance``.
+
+    Args:
+        prior: The settings.
+        target: The samples of the machine to model.
+        sources: The samples of each other machine.
+        correlations: One ρ for each source.
+        states: The states at which to predict.
+        actions: The action in each of those states.
     """
     counts = [len(samples) for samples in (target, *sources)]
     if sum(counts) > MAX_SAMPLES:
@@ -31,7 +39,9 @@ def predict_function_space(
             f"The function-space form takes at most {MAX_SAMPLES} samples, as its cost is cubic, but got "
             f"{sum(counts)}. Use fit_clear, which gives the same model."
         )
-    features, changes = map(np.vstack, zip(*map(prior.regression, (target, *sources)), strict=True))
+    regressions = [prior.regression(samples) for samples in (target, *sources)]
+    features = np.vstack([own_features for own_features, _ in regressions])
+    changes = np.vstack([own_changes for _, own_changes in regressions])
     machine = np.repeat(np.arange(len(counts)), counts)
     rho = np.repeat([1.0, *check_correlations(correlations)], counts)
     similarity = np.where(machine[:, None] == machine, 1.0, np.outer(rho, rho))

@@ -12,7 +12,7 @@ from gym_encrypt.fleet.errors import FleetError
 from gym_encrypt.fleet.network import Network
 
 # The greeting names the version of everything that follows it, the order of MPyC's operations included.
-_VERSION = b"gym-encrypt fleet 1"
+_VERSION = b"gym-encrypt fleet 2"
 _GREETING = struct.Struct(f"<{len(_VERSION)}sB")
 _RETRY_SECONDS = 0.05
 
@@ -76,7 +76,8 @@ class Links:
 
     async def _listen(self) -> asyncio.Server:
         network = self._network
-        port, context = network.parties[network.index].port, network.tls and network.tls.server
+        port = network.parties[network.index].port
+        context = network.tls and network.tls.server
         try:
             return await asyncio.start_server(self._accept, network.listen, port, ssl=context)
         except OSError as error:
@@ -89,7 +90,8 @@ class Links:
         await self._greet(Link(reader, writer), range(self._network.index))
 
     async def _dial(self, peer: int) -> None:
-        party, tls = self._network.parties[peer], self._network.tls
+        party = self._network.parties[peer]
+        tls = self._network.tls
         while peer not in self.peers:
             try:
                 link = Link(*await asyncio.open_connection(party.host, party.port, ssl=tls and tls.client))
@@ -116,7 +118,8 @@ class Links:
 
     async def _identify(self, link: Link, expected: range) -> int:
         network = self._network
-        greeting, dialled = _GREETING.pack(_VERSION, network.index), expected.start > network.index
+        greeting = _GREETING.pack(_VERSION, network.index)
+        dialled = expected.start > network.index
         if dialled:
             link.write(greeting)
         version, peer = _GREETING.unpack(await link.reader.readexactly(_GREETING.size))

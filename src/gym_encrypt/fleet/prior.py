@@ -50,7 +50,8 @@ class Prior:
         correlations: Sequence[float] = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99, 0.999),
     ) -> None:
         boxes = _bounded(observation_space), _bounded(action_space)
-        self.state_shape, self.action_shape = (box.shape for box in boxes)
+        self.state_shape = boxes[0].shape
+        self.action_shape = boxes[1].shape
         self._low = np.concatenate([box.low.ravel() for box in boxes]).astype(np.float64)
         self._high = np.concatenate([box.high.ravel() for box in boxes]).astype(np.float64)
         self.length_scales = _positive("length_scales", length_scales, self._low.size)
@@ -84,7 +85,8 @@ class Prior:
 
     def features(self, states: ArrayLike, actions: ArrayLike) -> Floats:
         """Return Φ, with one row for each state and action. Both may have the same leading batch axes."""
-        states, actions = np.asarray(states, dtype=np.float64), np.asarray(actions, dtype=np.float64)
+        states = np.asarray(states, dtype=np.float64)
+        actions = np.asarray(actions, dtype=np.float64)
         batch = states.shape[: max(0, states.ndim - len(self.state_shape))]
         if (states.shape, actions.shape) != (batch + self.state_shape, batch + self.action_shape):
             raise ValueError(

@@ -36,10 +36,12 @@ def contribute(prior: Prior, samples: Transitions, network: Network) -> Contribu
     evidence = Evidence(prior, samples)
     if network.index == TARGET:
         systems = pack(evidence.system(1.0) + np.eye(prior.size, prior.size + prior.outputs))
-        vectors, limit = evidence.target_vectors(), _TARGET_VECTOR_LIMIT
+        vectors = evidence.target_vectors()
+        limit = _TARGET_VECTOR_LIMIT
     else:
         systems = np.array([pack(evidence.system(rho)) for rho in prior.correlations])
-        vectors, limit = evidence.source_vector(), _SOURCE_VECTOR_LIMIT
+        vectors = evidence.source_vector()
+        limit = _SOURCE_VECTOR_LIMIT
     check_range("an entry of P or h", np.abs(systems).max(), SYSTEM_LIMIT / len(network.parties))
     check_range("the norm of a score vector", np.linalg.norm(vectors, axis=-1).max(), limit)
     return Contribution(systems / SYSTEM_LIMIT, vectors)
@@ -47,11 +49,11 @@ def contribute(prior: Prior, samples: Transitions, network: Network) -> Contribu
 
 async def fit_shares(mpc: Any, prior: Prior, own: Contribution, variance: bool) -> Model | None:
     """Choose each ρ, solve for the weights, and open them to the target. The sources get ``None``."""
-    grid, length = len(prior.correlations), own.systems.shape[-1]
-    sources = range(TARGET + 1, len(mpc.parties))
+    grid = len(prior.correlations)
+    length = own.systems.shape[-1]
     total = share(mpc, TARGET, own.systems, (length,))
     target_vectors = share(mpc, TARGET, own.vectors, (grid, length + 1))
-    for source in sources:
+    for source in range(TARGET + 1, len(mpc.parties)):
         scores = target_vectors @ share(mpc, source, own.vectors, (length + 1,))
         choice = mpc.np_argmin(scores, arg_unary=True)
         total = total + choice @ share(mpc, source, own.systems, (grid, length))

@@ -72,13 +72,16 @@ async def _agree(session: Session, prior: Prior, network: Network, variance: boo
     """Check that all parties have the same settings, and return whether the variance is opened."""
     settings = prior.fingerprint + bytes([len(network.parties)])
     terms = await session.announce(settings + bytes([variance]))
-    if differing := [peer for peer in network.peers if terms[peer][:-1] != settings]:
+    differing = [peer for peer in network.peers if terms[peer][:-1] != settings]
+    if differing:
         raise FleetError(
             f"The settings of {network.name(*differing)} differ from this party's. Give all the same Prior "
             "and the same parties."
         )
-    wishes = {peer: message[-1] == 1 for peer, message in terms.items()} | {network.index: variance}
-    if wishes[TARGET] and (refusing := [party for party in sorted(wishes) if not wishes[party]]):
+    wishes = {peer: message[-1] == 1 for peer, message in terms.items()}
+    wishes[network.index] = variance
+    refusing = [party for party in sorted(wishes) if not wishes[party]]
+    if wishes[TARGET] and refusing:
         raise FleetError(
             f"The target asked for the variance, which {network.name(*refusing)} did not allow. Fit without "
             "variance=True, or have each source pass allow_variance=True."

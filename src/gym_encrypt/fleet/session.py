@@ -6,20 +6,17 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from gym_encrypt.extras import require
+from gym_encrypt.fleet import runtime
 from gym_encrypt.fleet.errors import FleetError
 from gym_encrypt.fleet.links import Link, Links
 from gym_encrypt.fleet.network import Network
-from gym_encrypt.fleet.runtime import mpyc_runtime
 
 T = TypeVar("T")
 
 _TICK_SECONDS = 0.1
-# MPyC labels its messages with 64-bit hashes, so these will not meet one.
-_TERMS, _DONE = -(2**63), -(2**63) + 1
 # MPyC keeps its runtime in module globals.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -40,7 +37,7 @@ class Session:
 
     async def announce(self, message: bytes) -> dict[int, bytes]:
         """Send every peer a public ``message``, once in a session, and return theirs."""
-        return await self._exchange(_TERMS, message)
+        return await self._exchange(runtime.TERMS_LABEL, message)
 
     async def _exchange(self, label: int, message: bytes) -> dict[int, bytes]:
         for exchanger in self._exchangers.values():
@@ -59,7 +56,9 @@ class Session:
                 self._check_progress()
             if work.done():
                 return work.result()
-            raise self._failure.result() if self._failure.done() else FleetError("Interrupted.")
+            if self._failure.done():
+                raise self._failure.result()
+            raise FleetError("Interrupted.")
         finally:
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
                 task.cancel()
@@ -67,29 +66,22 @@ class Session:
 
     async def _work(self, computation: Callable[[Session], Awaitable[T]]) -> T:
         await self._links.open()
-        exchanger_type = require("mpyc.asyncoro", "fleet").MessageExchanger
-        # MPyC resolves this once it has every peer's keys for shared randomness.
-        connected = self.mpc.parties[self.mpc.pid].protocol = asyncio.Future()
+        connected = runtime.expect_peers(self.mpc)
         for peer, link in self._links.peers.items():
-            self._exchangers[peer] = exchanger_type(self.mpc, peer if peer > self.mpc.pid else None)
-            self._exchangers[peer].connection_made(link)
+            self._exchangers[peer] = runtime.make_exchanger(self.mpc, peer, link)
             self._pumps.append(asyncio.create_task(self._pump(peer, link)))
         await connected
         result = await computation(self)
         # No party may leave while another still needs it.
-        await self._exchange(_DONE, b"")
+        await self._exchange(runtime.DONE_LABEL, b"")
         return result
 
     async def _pump(self, peer: int, link: Link) -> None:
         """Hand what ``peer`` sends to MPyC."""
         exchanger = self._exchangers[peer]
         with suppress(OSError, EOFError):
-            if peer < self.mpc.pid:
-                # MPyC believes the party number that opens the stream.
-                claim = await link.reader.readexactly(2)
-                if int.from_bytes(claim, "little") != peer:
-                    return self._fail(f"{self._network.name(peer)} claimed another party's number.")
-                exchanger.data_received(claim)
+            if peer < self.mpc.pid and not await runtime.accept_number(exchanger, peer, link):
+                return self._fail(f"{self._network.name(peer)} claimed another party's number.")
             while data := await link.reader.read(1 << 20):
                 self._idle_ticks = 0
                 exchanger.data_received(data)
@@ -101,7 +93,7 @@ class Session:
             return
         # Ticks rather than the clock, so that this party's own long steps are not blamed on its peers.
         self._idle_ticks += 1
-        awaited = [peer for peer, exchanger in sorted(self._exchangers.items()) if _is_awaited(exchanger)]
+        awaited = [peer for peer in self._network.peers if runtime.is_awaited(self._exchangers[peer])]
         if self._closed.intersection(awaited):
             self._fail(
                 f"lost the connection to {self._network.name(*sorted(self._closed))}. A party stopped or the "
@@ -114,7 +106,8 @@ class Session:
             )
 
     def _on_exception(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        if isinstance(error := context.get("exception"), Exception) and not isinstance(error, OSError):
+        error = context.get("exception")
+        if isinstance(error, Exception) and not isinstance(error, OSError):
             self._fail(f"MPyC raised {type(error).__name__}. Check that all run the same version.", error)
 
     def _fail(self, reason: str, cause: BaseException | None = None) -> None:
@@ -128,33 +121,18 @@ def run_session(network: Network, computation: Callable[[Session], Awaitable[T]]
     """Connect to the other parties, run ``computation`` in step with them, and return its result."""
     if not _ONE_AT_A_TIME.acquire(blocking=False):
         raise FleetError("This process is already in a secure fit. Run each party in its own process.")
+    count = len(network.parties)
     interrupted = threading.Event()
+
+    async def take_part(mpc: Any) -> T:
+        return await Session(network, mpc, interrupted)._supervise(computation)
+
     try:
         # A thread of its own keeps MPyC off the caller's event loop, which may be running, as in a notebook.
         with ThreadPoolExecutor(1) as executor:
             try:
-                return executor.submit(_run_loop, network, computation, interrupted).result()
+                return executor.submit(runtime.run_with_mpyc, network.index, count, take_part).result()
             finally:
                 interrupted.set()
     finally:
         _ONE_AT_A_TIME.release()
-
-
-def _run_loop(
-    network: Network, computation: Callable[[Session], Awaitable[T]], interrupted: threading.Event
-) -> T:
-    with ExitStack() as stack, asyncio.Runner() as runner:
-        loop = runner.get_loop()
-        # The runtime must outlast the loop, whose cancelled tasks still report to it.
-        mpc = stack.enter_context(mpyc_runtime(network.index, len(network.parties)))
-        task = loop.create_task(Session(network, mpc, interrupted)._supervise(computation))
-        task.add_done_callback(lambda _: loop.stop())
-        # MPyC stops the loop when one of its tasks fails, and the connections must still be closed.
-        while not task.done():
-            loop.run_forever()
-        return task.result()
-
-
-def _is_awaited(exchanger: Any) -> bool:
-    """Tell whether MPyC waits for a peer's opening message or for a later one."""
-    return exchanger.peer_pid is None or any(map(asyncio.isfuture, exchanger.buffers.values()))
