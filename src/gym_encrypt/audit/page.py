@@ -10,7 +10,7 @@ from html import escape
 import numpy as np
 from matplotlib.figure import Figure
 
-from gym_encrypt.audit.findings import CAVEAT, COLUMNS, Report
+from gym_encrypt.audit.findings import CAVEAT, COLUMNS, AuditReport, Measure
 
 _STYLE = """body { font: 15px/1.5 sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse }
@@ -21,14 +21,13 @@ td, th { padding: .3em .7em; text-align: left; border-bottom: 1px solid #ccc }
 def _image(figure: Figure, description: str) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="png", metadata={"Software": None})
-    return (
-        f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
-    )
+    encoded = base64.b64encode(file.getvalue()).decode()
+    return f'<img alt="{description}" src="data:image/png;base64,{encoded}">'
 
 
-def _shares(report: Report) -> str:
-    measures = [measure for measure in report.measures if measure.control is not None]
-    figure, rows = Figure((9, 2.8), layout="constrained"), np.arange(len(measures))
+def _shares(measures: list[Measure]) -> str:
+    figure = Figure((9, 2.8), layout="constrained")
+    rows = np.arange(len(measures))
     axes = figure.subplots()
     axes.barh(rows - 0.2, [measure.value for measure in measures], 0.4, label="real observations")
     axes.barh(
@@ -41,7 +40,7 @@ def _shares(report: Report) -> str:
     return _image(figure, "Each share, for real observations and for a constant")
 
 
-def _samples(report: Report) -> str:
+def _samples(report: AuditReport) -> str:
     figure = Figure((9, 3.5), layout="constrained")
     titles = "Real observations", "Encryptions of a constant"
     for axes, sample, title in zip(figure.subplots(1, 2), report.samples, titles, strict=True):
@@ -55,8 +54,19 @@ def _row(tag: str, cells: Iterable[str], leak: bool = False) -> str:
     return f'<tr class="leak">{content}</tr>' if leak else f"<tr>{content}</tr>"
 
 
-def to_html(report: Report) -> str:
-    """The page. It loads nothing from elsewhere, and shows only bytes that the provider gets."""
+def _pictures(report: AuditReport) -> str:
+    """The section on observations, if any measure compared them with a constant."""
+    compared = [measure for measure in report.measures if measure.control is not None]
+    if not compared:
+        return ""
+    return f"""<h2>Real observations beside a constant</h2>
+<p>A sound cipher gives bars of equal length, and two pictures that look alike.</p>
+{_shares(compared)}
+{_samples(report)}"""
+
+
+def to_html(report: AuditReport) -> str:
+    """A page for ``report``. It loads nothing, and shows only bytes that the provider gets."""
     rows = "\n".join(_row("td", measure.cells(), measure.leak) for measure in report.measures)
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Leakage audit</title><style>{_STYLE}</style>
@@ -65,9 +75,6 @@ def to_html(report: Report) -> str:
 <p><strong>{escape(report.verdict)}</strong> {CAVEAT}</p>
 <table>{_row("th", COLUMNS)}
 {rows}</table>
-<h2>Real observations beside a constant</h2>
-<p>A sound cipher gives bars of equal length, and two pictures that look alike.</p>
-{_shares(report)}
-{_samples(report)}
+{_pictures(report)}
 </html>
 """

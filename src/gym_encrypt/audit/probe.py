@@ -6,88 +6,129 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import binom
 from sklearn.cluster import KMeans
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.preprocessing import StandardScaler
 
-from gym_encrypt.audit.findings import Measure, share
+from gym_encrypt.audit.findings import Channel, Measure
 from gym_encrypt.audit.rollout import Rollout
+from gym_encrypt.audit.statistics import groups_of_like_length, share, swap_test
 from gym_encrypt.transforms import Array
 
-_MOST_CLASSES, _REGIONS, _HISTORY = 256, 8, 8
+EARLY_STEPS = 8
+
+_MOST_CLASSES = 256
+_REGIONS = 8
 _LIMIT = 1e30
 
 
-def _matrix(rows: Sequence[Array]) -> Array:
-    """Vectors of any lengths as finite rows of one length."""
-    out = np.zeros((len(rows), max(map(len, rows))), np.float32)
-    for line, row in zip(out, rows, strict=True):
-        line[: len(row)] = np.clip(row, -_LIMIT, _LIMIT) if row.dtype == np.float64 else row
-    return np.clip(np.nan_to_num(out, copy=False), -_LIMIT, _LIMIT, out=out)
+def unit_matrix(rows: Sequence[Array] | Array) -> Array:
+    """Vectors of any lengths and units as finite rows of one length, with each column from 0 to 1."""
+    dtype = np.result_type(np.float32, *{row.dtype for row in rows})
+    matrix = np.zeros((len(rows), max(map(len, rows))), dtype)
+    for line, row in zip(matrix, rows, strict=True):
+        line[: len(row)] = row
+    np.clip(np.nan_to_num(matrix, copy=False), -_LIMIT, _LIMIT, out=matrix)
+    # The trees work in single precision, and take a column that varies by under 1e-7 for a constant.
+    matrix -= matrix.min(axis=0)
+    spans = matrix.max(axis=0)
+    matrix /= np.where(spans > 0, spans, 1)
+    return matrix
+
+
+def _label(rollout: Rollout) -> tuple[Array, str]:
+    """A class for each state, and what the classes mean."""
+    states = unit_matrix(rollout.states)
+    if rollout.is_room:
+        return np.unique(states[:, :2], axis=0, return_inverse=True)[1].ravel(), "the position"
+    kinds, labels = np.unique(rollout.state_digests, return_inverse=True)
+    if len(kinds) <= _MOST_CLASSES:
+        return labels, "the state"
+    with warnings.catch_warnings():
+        # The kept numbers of a large state may differ less than the states do.
+        warnings.filterwarnings("ignore", "Number of distinct clusters")
+        scaled = StandardScaler(copy=False).fit_transform(states)
+        labels = KMeans(_REGIONS, n_init=1, random_state=0).fit_predict(scaled)
+    return labels, f"which of {_REGIONS} regions the state is in"
 
 
 class Probe:
-    """Trains on ``labelled`` samples of half the episodes, and is tested on the other half."""
+    """Trains on ``labelled`` samples of the even episodes, and is tested on the odd ones.
+
+    Attributes:
+        labels: The class of each step's state.
+        target: What the classes mean.
+        episodes: The indices of each episode's steps.
+        test_episodes: Those of the episodes on which the probe is tested.
+        step_numbers: Each step's number within its episode.
+    """
 
     def __init__(self, rollout: Rollout, labelled: int, seed: int | None) -> None:
-        self._rollout, self._episodes = rollout, np.array(rollout.episodes)
-        states = _matrix(rollout.states)[:, : 2 if rollout.is_room else None]
-        kinds, labels = np.unique(states, axis=0, return_inverse=True)
-        self.target = "the position" if rollout.is_room else "the state"
-        if len(kinds) > _MOST_CLASSES and not rollout.is_room:
-            self.target = f"which of {_REGIONS} regions the state is in"
-            scaled = StandardScaler().fit_transform(states.astype(np.float64))
-            labels = KMeans(_REGIONS, n_init=1, random_state=0).fit_predict(scaled)
-        self._labels = labels.ravel()
-        pool, self._test = (np.flatnonzero(self._episodes % 2 == half) for half in (0, 1))
-        self._train = np.random.default_rng(seed).permutation(pool)[:labelled]
+        self.labels, self.target = _label(rollout)
+        self._episode_numbers = np.array(rollout.episodes)
+        starts = np.flatnonzero(np.diff(self._episode_numbers)) + 1
+        self.episodes = np.split(np.arange(len(self.labels)), starts)
+        self.test_episodes = self.episodes[1::2]
+        self.step_numbers = np.concatenate([np.arange(len(episode)) for episode in self.episodes])
+        self._test = np.concatenate(self.test_episodes)
 
-    def _guesses(self, rows: Sequence[Array]) -> Array:
-        features = _matrix(rows)
+        pool = np.concatenate(self.episodes[::2])
+        count = min(labelled, len(pool))
+        random = np.random.default_rng(seed)
+        self._train = random.choice(pool, count, replace=False)
+        weights = 1 / (1 + self.step_numbers[pool])
+        self._early_train = random.choice(pool, count, replace=False, p=weights / weights.sum())
+
+    def guess(self, features: Array, favour_early_steps: bool = False) -> Array:
+        """A label for each step, from its row of ``features``."""
+        train = self._early_train if favour_early_steps else self._train
         with warnings.catch_warnings():
             # Few samples of many classes are the point.
             warnings.filterwarnings("ignore", "The number of unique classes")
-            model = ExtraTreesClassifier(random_state=0).fit(features[self._train], self._labels[self._train])
-        guesses: Array = model.predict(features[self._test])
+            model = ExtraTreesClassifier(random_state=0).fit(features[train], self.labels[train])
+        guesses = np.full_like(self.labels, -1)
+        guesses[self._test] = model.predict(features[self._test])
         return guesses
 
-    def accuracy(self, rows: Sequence[Array]) -> float:
-        """The share of right guesses from ``rows``."""
-        return float(np.mean(self._guesses(rows) == self._labels[self._test]))
+    def accuracy(self, guesses: Array) -> float:
+        """The share of right guesses in the test episodes."""
+        return float(np.mean((guesses == self.labels)[self._test]))
 
-    def test(self, rows: Sequence[Array]) -> tuple[Array, float]:
-        """Which guesses from ``rows`` are right, and the chance of as many if the rows tell nothing."""
-        guesses, truth = self._guesses(rows), self._labels[self._test]
-        classes = self._labels.max() + 1
-        chance = (
-            np.bincount(guesses, minlength=classes) @ np.bincount(truth, minlength=classes) / len(truth) ** 2
-        )
-        hits = guesses == truth
-        return hits, float(binom.sf(hits.sum() - 1, len(hits), min(chance, 1)))
+    def majority_accuracy(self) -> float:
+        """The accuracy of always giving the commonest of the labelled samples."""
+        return self.accuracy(np.full_like(self.labels, np.bincount(self.labels[self._train]).argmax()))
 
-    def _public_history(self) -> list[Array]:
-        """For each step: its number, the last actions and rewards, and the actions' running sum."""
-        steps = np.column_stack([_matrix(self._rollout.actions), self._rollout.rewards])
-        rows = []
-        for episode in np.split(steps, np.flatnonzero(np.diff(self._episodes)) + 1):
-            past = np.concatenate([np.full((_HISTORY, steps.shape[1]), -1), episode[1:]])
-            sums = np.cumsum(past, axis=0)
-            rows += [
-                np.concatenate([[t], past[t : t + _HISTORY].ravel(), sums[t + _HISTORY - 1]])
-                for t in range(len(episode))
-            ]
-        return rows
+    def _chance(self, guesses: Array, steps: Array) -> float:
+        """The accuracy at ``steps`` of a guess that was made at the same step of any episode."""
+        numbers = self.step_numbers[steps]
+        guessed = np.zeros((numbers.max() + 1, self.labels.max() + 1))
+        np.add.at(guessed, (numbers, guesses[steps]), 1)
+        return float(np.mean(guessed[numbers, self.labels[steps]] / np.bincount(numbers)[numbers]))
 
-    def measure(self, figures: dict[str, float]) -> Measure:
-        """The probe on observations, beside one that has only what crosses under any cipher."""
-        hits, p_value = self.test(self._rollout.real.values)
-        figures["probe_without_observations"] = blind = self.accuracy(self._public_history())
-        commonest = np.bincount(self._labels[self._train]).argmax()
-        figures["probe_majority"] = majority = float(np.mean(self._labels[self._test] == commonest))
+    def p_value(self, guesses: Array, first: int | None = None) -> float:
+        """The chance of guesses as good in the ``first`` steps of each episode, if they tell nothing."""
+        return swap_test(guesses, self.labels, groups_of_like_length(self.test_episodes), first)
+
+    def measure(
+        self,
+        name: str,
+        channel: Channel,
+        guesses: Array,
+        p_value: float,
+        source: str,
+        control: float | None = None,
+    ) -> Measure:
+        """The measure for ``guesses``, which were made from what ``source`` names."""
+        if np.ptp(self.labels) == 0:
+            reason = "The state never changed, so there was nothing to guess. Pass more steps, or state=."
+            return Measure.not_examined(name, channel, reason)
+        hits = (guesses == self.labels)[self._test]
+        value, interval = share(hits, self._episode_numbers[self._test])
+        early = self._test[self.step_numbers[self._test] < EARLY_STEPS]
+        early_chance = self._chance(guesses, early)
+        early_accuracy = np.mean(guesses[early] == self.labels[early])
         detail = (
-            f"Guesses {self.target} from {len(self._train)} labelled samples. Actions, rewards and episode "
-            f"ends alone give {blind:.1%}, and the commonest answer {majority:.1%}."
+            f"Guesses {self.target} from {source}. Chance is {self._chance(guesses, self._test):.1%}. In an "
+            f"episode's first {EARLY_STEPS} steps: {early_accuracy:.1%} against {early_chance:.1%}."
         )
-        control = self.accuracy(self._rollout.control.values)
-        return Measure("State probe", *share(hits, self._episodes[self._test]), control, p_value, detail)
+        return Measure(name, value, interval, control, p_value, detail, channel)
