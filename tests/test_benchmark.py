@@ -7,6 +7,7 @@ import pytest
 import gym_encrypt as ge
 from gym_encrypt import benchmark, transforms
 from gym_encrypt.benchmark import timing
+from gym_encrypt.benchmark.pipelines import id_cases
 from gym_encrypt.benchmark.stock import Constant, stock_room
 from gym_encrypt.benchmark.sweep import sweep_cases
 from gym_encrypt.benchmark.twins import twins
@@ -44,11 +45,15 @@ def test_turns_are_interleaved_after_a_warm_up(monkeypatch):
     assert (times["a"].median, times["b"].p75) == (1e6, 3e6)
 
 
-def test_a_room_has_every_stage_and_cipher(pyfhel):
+def test_a_room_has_every_stage_and_cipher():
     rows = {row.work: row for row in benchmark.benchmark("MiniGrid-Empty-5x5-v0", repeats=1).rows}
     assert all(row.rivals for row in rows.values())
     assert {"Downsample", "Grayscale", "Crop", "WallPad", "AESCBC", "Step, none", "Step, he"} <= set(rows)
-    assert "Pyfhel, per byte" in rows["HomomorphicEncrypt"].rivals
+
+
+def test_a_room_is_also_timed_with_a_ciphertext_per_byte(pyfhel):
+    cases = {case.work: case for case in id_cases("MiniGrid-Empty-5x5-v0", 0, {})}
+    assert len(cases["HomomorphicEncrypt"].rivals["Pyfhel, per byte"]()) == 9
 
 
 def test_a_users_own_env():

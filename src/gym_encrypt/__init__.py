@@ -1,11 +1,13 @@
 """Reinforcement learning on observations that the agent's side must not read."""
 
+from typing import TYPE_CHECKING
+
 from gym_encrypt import he, vector
 from gym_encrypt.errors import FormatError, ProtocolError, RangeError, WrongKeyError
 from gym_encrypt.extras import MissingExtraError
 from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
-from gym_encrypt.pipelines import TileImage, make, make_raw, make_vec
+from gym_encrypt.pipelines import TaskImage, TileImage, make, make_raw, make_vec
 from gym_encrypt.wrappers import (
     AESCBC,
     AESECB,
@@ -24,6 +26,19 @@ from gym_encrypt.wrappers import (
     decrypt,
     recover,
 )
+
+if TYPE_CHECKING:
+    from gym_encrypt.datasets import DataCollector as DataCollector
+else:
+
+    def __getattr__(name: str) -> type:
+        """Import ``DataCollector`` on first use, as it needs Minari."""
+        if name != "DataCollector":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gym_encrypt.datasets import DataCollector
+
+        return DataCollector
+
 
 __version__ = "0.1.0"
 
@@ -46,6 +61,7 @@ __all__ = [
     "PKCS7Pad",
     "ProtocolError",
     "RangeError",
+    "TaskImage",
     "TileImage",
     "ToFloat",
     "WallPad",

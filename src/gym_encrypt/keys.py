@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -18,6 +19,8 @@ _KIND, _VERSION = "AES key", 1
 
 # By identity, so that dropping one of two equal keys does not hide the other.
 _held: weakref.WeakValueDictionary[int, SecretKey] = weakref.WeakValueDictionary()
+# The owner has no variable for a key that was given as a path, so it is held here for specs to find.
+_loaded: dict[str, SecretKey] = {}
 
 
 def derive(material: bytes, label: str, length: int) -> bytes:
@@ -31,6 +34,11 @@ class SecretKey:
     def __init__(self, fingerprint: str) -> None:
         self._fingerprint = fingerprint
         _held[id(self)] = self
+
+    @classmethod
+    def load(cls, path: StrPath) -> SecretKey:
+        """Read a key's file."""
+        raise NotImplementedError
 
     @property
     def fingerprint(self) -> str:
@@ -58,16 +66,35 @@ class SecretKey:
 K = TypeVar("K", bound=SecretKey)
 
 
+def _find_held(reference: str, kind: type[K], user: str) -> SecretKey:
+    for held in _held.valuerefs():
+        key = held()
+        if key is not None and key.reference == reference:
+            return key
+    raise WrongKeyError(
+        f"{user} needs the key with {reference}, which this process does not hold. "
+        f"Load it with {kind.__name__}.load(path), and keep it in a variable."
+    )
+
+
+def _load(path: StrPath, kind: type[K], user: str) -> SecretKey:
+    # os.path.isfile is False for a text that no path can be, where Path.is_file raises and shows the text.
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise TypeError(
+            f"{user} needs a key, or the path of a key's file, but got a {type(path).__name__} that names no "
+            f"file from {Path.cwd()}. It is not shown, as it may be a secret. Check the path, or make a "
+            f"key with {kind.__name__}.generate() or gym-encrypt keygen."
+        )
+    key = kind.load(path)
+    return _loaded.setdefault(key.fingerprint, key)
+
+
 def resolve(key: object, kind: type[K], user: str) -> K:
-    """Return ``key``, or the key of this process that it refers to. Errors never show the value."""
+    """The key that ``key`` is, refers to by its fingerprint, or is the path of. Errors never show a key."""
     if isinstance(key, str) and key.startswith(REFERENCE):
-        held = next((held for held in list(_held.values()) if held.reference == key), None)
-        if held is None:
-            raise WrongKeyError(
-                f"{user} needs the key with {key}, which this process does not hold. "
-                f"Load it with {kind.__name__}.load(path), and keep it in a variable."
-            )
-        key = held
+        key = _find_held(key, kind, user)
+    elif isinstance(key, str | os.PathLike):
+        key = _load(key, kind, user)
     if not isinstance(key, kind):
         raise TypeError(
             f"{user} needs a key of type {kind.__name__}, but got {type(key).__name__}. Make one with "

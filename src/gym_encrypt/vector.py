@@ -1,6 +1,6 @@
 """The wrappers for Gymnasium vector envs. Each handles a whole batch per call, in every autoreset mode.
 
-They take the arguments of their single twins. ``DirectionEncode`` has no twin here, as it reads one env.
+They take the arguments of their single twins. Those that read a MiniGrid room have no twin here.
 
 Example:
     >>> import gymnasium as gym
@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from numpy.typing import ArrayLike
 
 from gym_encrypt import transforms
+from gym_encrypt.container import StrPath
 from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
 from gym_encrypt.wrappers.vector import (
@@ -92,7 +93,7 @@ class _Symmetric(VectorCipherWrapper):
     _cipher: type[transforms.DeterministicShuffle | transforms.AESECB | transforms.AESCBC]
 
     def __init__(
-        self, env: VectorEnv, key: Key, keep_shape: bool = False, keep_info: Iterable[str] = ()
+        self, env: VectorEnv, key: Key | StrPath, keep_shape: bool = False, keep_info: Iterable[str] = ()
     ) -> None:
         super().__init__(env, self._cipher(single_space_of(env), key, keep_shape), keep_info)
 
@@ -121,5 +122,5 @@ class HomomorphicEncrypt(VectorCipherWrapper):
     To put many observations into shared ciphertexts, use :meth:`gym_encrypt.HEKey.encrypt_batch`.
     """
 
-    def __init__(self, env: VectorEnv, he_key: HEKey, keep_info: Iterable[str] = ()) -> None:
+    def __init__(self, env: VectorEnv, he_key: HEKey | StrPath, keep_info: Iterable[str] = ()) -> None:
         super().__init__(env, transforms.HomomorphicEncrypt(single_space_of(env), he_key), keep_info)

@@ -55,6 +55,7 @@ CASES = {
     "Flatten": (blackjack, {}),
     "FullFrame": (room, {}),
     "TileImage": (room, {}),
+    "TaskImage": (room, {"words": 8}),
     "ToFloat": (picture, {}),
     "ToFloat/bits": (picture, {"bits": True}),
     "DeterministicShuffle": (vector, {"key": KEY}),
@@ -69,20 +70,24 @@ CASES = {
     "HomomorphicEncrypt/bfv/pyfhel": (picture, {}),
 }
 CIPHERS = [name for name in CASES if name.startswith(("Det", "AES", "Hom"))]
-ciphers_only = pytest.mark.parametrize("factory", CIPHERS, indirect=True)
+
+
+def marked(names):
+    return [pytest.param(name, marks=[pytest.mark.pyfhel] if "pyfhel" in name else []) for name in names]
+
+
+ciphers_only = pytest.mark.parametrize("factory", marked(CIPHERS), indirect=True)
 
 
 def build(name, inner, options):
     return getattr(ge, name)(inner(), **options)
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=marked(CASES))
 def factory(request):
     name, *variant = request.param.split("/")
     inner, options = CASES[request.param]
     if name == "HomomorphicEncrypt":
-        if variant[1] == "pyfhel":
-            request.getfixturevalue("pyfhel")
         options = {"he_key": ge.HEKey.generate(variant[0], backend=variant[1])}
     return functools.partial(build, name, inner, options)
 
@@ -226,7 +231,7 @@ def secrets_of(key):
 def test_minari_round_trip_is_exact_and_stores_no_key(factory, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env = factory()
-    collector = minari.DataCollector(env, record_infos=True)
+    collector = ge.DataCollector(env, record_infos=True)
     collector.reset(seed=0)
     plain = [env.unwrapped.last] + [(collector.step(0), env.unwrapped.last)[1] for _ in range(5)]
     with warnings.catch_warnings(action="ignore"):

@@ -2,10 +2,13 @@ import gc
 import pickle
 import subprocess
 import sys
+import traceback
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from toys import noise, random_policy
 
 import gym_encrypt as ge
@@ -109,3 +112,29 @@ def test_a_missing_extra_is_named(module, code, extra):
         f"[{extra}] extra"
         in python(f"import sys, gym_encrypt as ge; sys.modules[{module!r}] = None; {code}").stderr
     )
+
+
+@pytest.mark.parametrize("as_path", [str, Path])
+@pytest.mark.parametrize("cipher", ["cbc", "he"])
+def test_a_key_can_be_the_path_of_its_file(cipher, as_path, tmp_path):
+    kind = ge.HEKey if cipher == "he" else ge.Key
+    name = "HomomorphicEncrypt" if cipher == "he" else "AESCBC"
+    path = as_path(tmp_path / "plant.key")
+    kind.generate().save(path)
+    spec = getattr(ge, name)(noise(), path).spec.to_json()
+    assert "plant.key" not in spec
+    gc.collect()
+    fingerprints = {
+        gym.make(EnvSpec.from_json(spec)).fingerprint,
+        getattr(ge.vector, name)(gym.make_vec("CartPole-v1", 2), path).fingerprint,
+        ge.make(noise(), cipher=cipher, key=path).get_wrapper_attr("fingerprint"),
+        *ge.make_vec("CartPole-v1", 4, cipher=cipher, key=path).get_attr("fingerprint"),
+    }
+    assert fingerprints == {kind.load(path).fingerprint}
+
+
+@pytest.mark.parametrize("secret", ["ab" * 32, "ab" * 500, "abab\0abab", Path("ab" * 32)])
+def test_a_secret_in_place_of_a_path_is_not_shown(secret):
+    with pytest.raises(TypeError, match="names no file") as caught:
+        ge.AESECB(noise(), secret)
+    assert "abab" not in "".join(traceback.format_exception(caught.value))

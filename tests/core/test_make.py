@@ -143,7 +143,7 @@ def test_make_vec_matches_single_envs_in_every_autoreset_mode(cipher, keep_shape
     options = {"cipher": cipher, "key": KEY, "keep_shape": keep_shape, "random_start": True, "max_steps": 7}
     batched = ge.make_vec(name(5), 5, vector_kwargs={"autoreset_mode": mode}, **options)
     singles = SyncVectorEnv([lambda: ge.make(name(5), **options)] * 5, autoreset_mode=mode)
-    assert isinstance(batched, ge.vector.ToFloat) and batched.observation_space == singles.observation_space
+    assert batched.observation_space == singles.observation_space
 
     def story(envs):
         envs.reset(seed=0)

@@ -3,29 +3,44 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 from gym_encrypt.benchmark.pipelines import ROOMS, env_cases, id_cases
 from gym_encrypt.benchmark.results import Results
 from gym_encrypt.benchmark.sweep import sweep_cases
+from gym_encrypt.errors import RangeError
+from gym_encrypt.he.parameters import STORAGE
+from gym_encrypt.pipelines import make_raw
 from gym_encrypt.wrappers.base import Env, space_of
 
 __all__ = ["Results", "benchmark", "sweep"]
 
 
-def benchmark(env: str | Env | None = None, repeats: int = 9, seed: int = 0) -> Results:
+def benchmark(
+    env: str | Env | None = None, repeats: int = 9, seed: int = 0, env_kwargs: dict[str, Any] | None = None
+) -> Results:
     """Time each stage, each cipher and whole steps.
 
     Args:
-        env: An env's id, for the pipelines of ``make``; or your own wrapped env, which is reset and
-            stepped. By default, the four rooms of the thesis's timing figure.
+        env: An id, ``module:Env-v0`` or ``module:factory``, for the pipelines of ``make``; or your own
+            wrapped env, which is reset and stepped. By default, the four rooms of the thesis's timing figure.
         repeats: How many turns each contender gets, after a warm-up.
         seed: The seed of the episodes and their random actions.
+        env_kwargs: Keywords for an env that is given by name.
     """
-    if env is None or isinstance(env, str):
-        ids = ROOMS if env is None else [env]
-        return Results.measure(itertools.chain.from_iterable(id_cases(each, seed) for each in ids), repeats)
-    space_of(env)
-    return Results.measure(env_cases(env, seed), repeats)
+    keywords = env_kwargs or {}
+    if env is not None and not isinstance(env, str):
+        space_of(env)
+        return Results.measure(env_cases(make_raw(env, **keywords), seed), repeats)
+    ids = ROOMS if env is None else [env]
+    cases = itertools.chain.from_iterable(id_cases(env_id, seed, keywords) for env_id in ids)
+    try:
+        return Results.measure(cases, repeats)
+    except RangeError:
+        raise RangeError(
+            f"{env} gave a feature that is not finite or is beyond {STORAGE.max_bound:.0f}, which no CKKS "
+            "key carries. Pass a factory that scales it down."
+        ) from None
 
 
 def sweep(repeats: int = 9) -> Results:

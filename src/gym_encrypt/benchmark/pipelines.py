@@ -23,7 +23,8 @@ from gym_encrypt.benchmark.timing import Job
 from gym_encrypt.benchmark.twins import twins
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines import make, make_raw
-from gym_encrypt.pipelines.recipe import CIPHERS, is_empty_room, new_key, with_actions
+from gym_encrypt.pipelines.published import has_own_observations, is_empty_room
+from gym_encrypt.pipelines.recipe import CIPHERS, CipherName, new_key, with_actions
 from gym_encrypt.transforms import Cipher, Transform
 from gym_encrypt.wrappers.base import Env, TransformWrapper, name_of
 from gym_encrypt.wrappers.undo import layers_of
@@ -66,58 +67,87 @@ def stage_case(group: str, transform: Transform, value: Any = None, work: str | 
     return Case(group, work or transform.name, jobs.pop(""), jobs)
 
 
-def _stages(env: Env, seed: int) -> Iterator[tuple[Transform, Any]]:
-    """This library's transforms of Boxes in a stack, innermost first, each with a real input."""
-    for layer in reversed(layers_of(env)):
-        if isinstance(layer, TransformWrapper) and isinstance(layer.env.observation_space, gym.spaces.Box):
+def _layers_above(env: Env, raw: Env) -> list[Any]:
+    """The wrappers that ``env`` has around ``raw``, innermost first."""
+    layers = layers_of(env)
+    return layers[: layers.index(raw)][::-1]
+
+
+def _is_stage(layer: Env) -> bool:
+    return isinstance(layer, TransformWrapper) and isinstance(layer.env.observation_space, gym.spaces.Box)
+
+
+def _stages(env: Env, raw: Env, seed: int) -> Iterator[tuple[Transform, Any]]:
+    """This library's transforms of Boxes around ``raw``, innermost first, each with a real input."""
+    for layer in _layers_above(env, raw):
+        if _is_stage(layer):
             yield layer.transform, layer.env.reset(seed=seed)[0]
 
 
-def _stock_stack(env: Env) -> Env:
-    """``env`` with each of our wrappers that has a twin replaced by the first."""
-    *outer, stack = layers_of(env)
-    for layer in reversed(outer):
-        ours = isinstance(layer, TransformWrapper) and isinstance(stack.observation_space, gym.spaces.Box)
-        wrap = next(iter(twins(layer.transform).values()), None) if ours else None
-        if wrap is None:
+def _stock_stack(env: Env, raw: Env) -> Env:
+    """``env`` with each of our wrappers around ``raw`` that has a twin replaced by the first."""
+    stack = raw
+    for layer in _layers_above(env, raw):
+        others = list(twins(layer.transform).values()) if _is_stage(layer) else []
+        if others:
+            stack = others[0](stack)
+        else:
             layer.env = stack
-        stack = layer if wrap is None else wrap(stack)
-    rebuilt: Env = stack
-    return rebuilt
+            stack = layer
+    return stack
 
 
-def id_cases(env_id: str, seed: int) -> Iterator[Case]:
-    """The pipelines of ``make`` under every cipher, beside stock parts and the bare env."""
-    bare = with_actions(make_raw(env_id))
-    room, timed = is_empty_room(bare), set()
-    ciphers = [c for c in CIPHERS if c != "he" or find_spec("seal") or find_spec("Pyfhel")]
-    envs = {cipher: make(env_id, cipher=cipher, key=new_key(cipher)) for cipher in ciphers}
-    literal = [wrappers.Grayscale(wrappers.Downsample(wrappers.FullFrame(make_raw(env_id))))] if room else []
-    for transform, value in (stage for env in (*literal, *envs.values()) for stage in _stages(env, seed)):
-        if transform.name not in timed:
+def _stage_cases(group: str, envs: list[Env], raw: Env, seed: int) -> Iterator[Case]:
+    """A case for each kind of stage that ``envs`` have."""
+    timed = set()
+    for env in envs:
+        for transform, value in _stages(env, raw, seed):
+            if transform.name in timed:
+                continue
             timed.add(transform.name)
-            case = stage_case(env_id, transform, value)
-            if room and transform.name == "HomomorphicEncrypt" and find_spec("Pyfhel"):
-                case = case._replace(
-                    rivals={**case.rivals, PER_BYTE: functools.partial(encrypt_each_byte(), value)}
-                )
+            case = stage_case(group, transform, value)
+            if is_empty_room(raw) and transform.name == "HomomorphicEncrypt" and find_spec("Pyfhel"):
+                per_byte = functools.partial(encrypt_each_byte(), value)
+                case = case._replace(rivals={**case.rivals, PER_BYTE: per_byte})
             yield case
-    for cipher, env in envs.items():
-        rivals = {}
-        if not room:
-            rivals["stock parts"] = _stock_stack(make(env_id, cipher=cipher, key=new_key(cipher)))
-        elif cipher != "he":
-            rivals["stock parts"] = stock_room(env_id, cipher, Key.generate())
-        elif find_spec("seal"):
-            rivals["stock parts"] = stock_homomorphic(stock_tiles(env_id))
-        jobs = {name: stepping(rival, seed) for name, rival in {**rivals, BARE: bare}.items()}
-        yield Case(env_id, f"Step, {cipher}", stepping(env, seed), jobs)
+
+
+def _is_plain_room(env: Env) -> bool:
+    return is_empty_room(env) and has_own_observations(env)
+
+
+def _stock_pipeline(raw: Env, cipher: CipherName) -> Env | None:
+    """What ``make`` builds around ``raw``, from stock parts, if they are installed."""
+    if not _is_plain_room(raw):
+        return _stock_stack(make(raw, cipher=cipher, key=new_key(cipher)), raw)
+    if cipher != "he":
+        return stock_room(raw, cipher, Key.generate())
+    if find_spec("seal"):
+        return stock_homomorphic(stock_tiles(raw))
+    return None
+
+
+def id_cases(env_id: str, seed: int, env_kwargs: dict[str, Any]) -> Iterator[Case]:
+    """The pipelines of ``make`` under every cipher, beside stock parts and the bare env."""
+    has_seal = find_spec("seal") or find_spec("Pyfhel")
+    ciphers = [cipher for cipher in CIPHERS if cipher != "he" or has_seal]
+    # All contenders take turns on one env, as a copy may be large or may not exist.
+    with make_raw(env_id, **env_kwargs) as raw:
+        envs = {cipher: make(raw, cipher=cipher, key=new_key(cipher)) for cipher in ciphers}
+        stacks = list(envs.values())
+        if _is_plain_room(raw):
+            stacks.insert(0, wrappers.Grayscale(wrappers.Downsample(wrappers.FullFrame(raw))))
+        yield from _stage_cases(env_id, stacks, raw, seed)
+        for cipher, env in envs.items():
+            rivals = {"stock parts": _stock_pipeline(raw, cipher), BARE: with_actions(raw)}
+            jobs = {name: stepping(rival, seed) for name, rival in rivals.items() if rival is not None}
+            yield Case(env_id, f"Step, {cipher}", stepping(env, seed), jobs)
 
 
 def env_cases(env: Env, seed: int) -> Iterator[Case]:
     """A user's own stack: our stages beside their twins, then a step through each depth of wrappers."""
     group = name_of(env)
-    for transform, value in _stages(env, seed):
+    for transform, value in _stages(env, env.unwrapped, seed):
         yield stage_case(group, transform, value)
     for layer in reversed(layers_of(env)):
         yield Case(

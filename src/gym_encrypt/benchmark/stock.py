@@ -15,7 +15,7 @@ from gymnasium.wrappers import ResizeObservation, TransformObservation
 from gym_encrypt.extras import require
 from gym_encrypt.he.parameters import STORAGE
 from gym_encrypt.keys import Key
-from gym_encrypt.pipelines import make_raw
+from gym_encrypt.pipelines import EnvSource, make_raw
 from gym_encrypt.pipelines.recipe import with_actions
 from gym_encrypt.transforms import Array, WallPad
 from gym_encrypt.transforms.base import BLOCK, byte_space
@@ -47,13 +47,14 @@ def stock_cipher(env: Env, cipher: str, key: Key) -> Env:
     return TransformObservation(env, functions[cipher], byte_space(size + BLOCK * (cipher == "cbc")))
 
 
-def stock_tiles(env_id: str, **kwargs: Any) -> Env:
+def stock_tiles(env_id: EnvSource, **kwargs: Any) -> Env:
     """An empty room, cropped to one byte per tile, by MiniGrid's RGB wrappers and Gymnasium's own."""
     import cv2
     from minigrid.wrappers import ImgObsWrapper, RGBImgObsWrapper
 
-    env = with_actions(make_raw(env_id, highlight=False, **kwargs))
+    env = with_actions(make_raw(env_id, **kwargs))
     room: Any = env.unwrapped
+    room.highlight = False
     env = ResizeObservation(ImgObsWrapper(RGBImgObsWrapper(env)), (room.height, room.width))
     table = Intensity(byte_space(256))(np.arange(256, dtype=np.uint8))
 
@@ -65,7 +66,7 @@ def stock_tiles(env_id: str, **kwargs: Any) -> Env:
     return TransformObservation(env, encode, byte_space(room.height - 2, room.width - 2))
 
 
-def stock_room(env_id: str, cipher: str, key: Key, **kwargs: Any) -> Env:
+def stock_room(env_id: EnvSource, cipher: str, key: Key, **kwargs: Any) -> Env:
     """What ``make(env_id, cipher=cipher, key=key)`` gives for an empty room, from stock parts."""
     env = stock_tiles(env_id, **kwargs)
     padded = WallPad(env.observation_space).space
@@ -87,14 +88,17 @@ def stock_homomorphic(env: Env) -> Env:
         seal.Encryptor(context, seal.KeyGenerator(context).secret_key()),
     )
 
+    scale = STORAGE.input_scale(STORAGE.max_bound, 1)
+
     def encrypt(x: Array) -> Array:
         values, slots = x.ravel().astype(np.float64), encoder.slot_count()
-        parts = (encoder.encode(values[first : first + slots], 2.0**40) for first in range(0, x.size, slots))
+        parts = (encoder.encode(values[first : first + slots], scale) for first in range(0, x.size, slots))
         return np.frombuffer(
             b"".join(encryptor.encrypt_symmetric(part).to_string() for part in parts), np.uint8
         )
 
-    return TransformObservation(env, encrypt, byte_space(encrypt(env.observation_space.sample()).size))
+    size = encrypt(np.zeros(env.observation_space.shape or ())).size
+    return TransformObservation(env, encrypt, byte_space(size))
 
 
 def encrypt_each_byte() -> Callable[[Array], object]:

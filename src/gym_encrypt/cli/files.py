@@ -7,7 +7,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from gym_encrypt.cli.common import Backend, EnvId, Json, Seed, report, sizes
+from gym_encrypt.cli.common import (
+    Backend,
+    EnvId,
+    EnvKwargs,
+    Json,
+    Seed,
+    check_folder,
+    env_keywords,
+    report,
+    sizes,
+)
 from gym_encrypt.he import HEKey
 from gym_encrypt.he.parameters import DEFAULT_BOUND
 from gym_encrypt.keys import Key
@@ -45,9 +55,12 @@ def show(
     env_id: EnvId,
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("stages.png"),
     seed: Seed = 0,
+    env_kwarg: EnvKwargs = None,
 ) -> None:
     """Draw every stage, from the frame to each cipher's output, under throwaway keys."""
     if out.suffix.lower() != ".png":
         raise ValueError(f"The picture is a PNG, but the file is {out}. Pass a name that ends in .png.")
-    out.write_bytes(draw_stages(env_id, seed or 0))
+    check_folder(out)
+    keywords = env_keywords(env_id, env_kwarg)
+    out.write_bytes(draw_stages(env_id, seed or 0, keywords))
     print(f"Wrote {out}")

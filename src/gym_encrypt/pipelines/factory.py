@@ -6,33 +6,26 @@ import functools
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+import gymnasium as gym
 
-from gym_encrypt import vector, wrappers
+from gym_encrypt.container import StrPath
 from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
-from gym_encrypt.pipelines.recipe import CipherName, Output, Padding, Recipe, apply
+from gym_encrypt.pipelines.recipe import CipherName, Output, Padding, Recipe
 from gym_encrypt.pipelines.sources import EnvSource, find, make_raw
+from gym_encrypt.pipelines.vectors import AsyncPipelines, SyncPipelines, check_distinct
 from gym_encrypt.wrappers.base import Env
-from gym_encrypt.wrappers.ciphers import info_names
+from gym_encrypt.wrappers.info import info_names
 from gym_encrypt.wrappers.vector import VectorEnv
 
 _RECIPE_OPTIONS = ("output", "padding", "keep_shape", "preprocess")
-# With fewer envs, a batch costs more to set up than it saves.
-_MIN_BATCH = 4
-
-
-def _build(env_id: EnvSource, recipe: Recipe, kwargs: dict[str, Any], whole: bool = True) -> Env:
-    env = recipe.front(make_raw(env_id, **kwargs))
-    wrapped: Env = apply(env, recipe.stages(env) if whole else (), wrappers)
-    return wrapped
 
 
 def make(
     env_id: EnvSource,
     *,
     cipher: CipherName,
-    key: Key | HEKey | None = None,
+    key: Key | HEKey | StrPath | None = None,
     output: Output = "float",
     padding: Padding = "wall",
     random_start: bool = False,
@@ -44,13 +37,14 @@ def make(
     """Make an env whose observations are preprocessed, padded and encrypted.
 
     MiniGrid and LunarLander get the published preprocessing. Any other observation is flattened, padded
-    and encrypted with no loss.
+    and encrypted with no loss, and so is one that a wrapper of your own may have changed.
 
     Args:
-        env_id: As for ``gymnasium.make``.
+        env_id: An id, a spec, "module:Env-v0", "module:factory", a function that makes an env, or an env.
         cipher: "none", "shuffle", "ecb", "cbc" or "he". Shuffle and ECB are not secure. "he" encrypts the
             features themselves, with no binning or padding, and always gives bytes.
-        key: A ``Key``, or an ``HEKey`` for "he". Make it once, outside any env factory.
+        key: A ``Key``, or an ``HEKey`` for "he", or the path of its file. Make it once, outside any env
+            factory.
         output: "float" (bytes over 255), "bytes", or "bits". With "none" and "float", float features that
             have no published preprocessing stay as they are.
         padding: "wall" or "pkcs7", for MiniGrid and for pictures that keep their shape. All else gets PKCS#7.
@@ -58,7 +52,7 @@ def make(
         keep_shape: Keep a picture's rows and columns, for a CNN.
         preprocess: Use the published preprocessing where there is one.
         keep_info: Names in ``info`` that the cipher passes on.
-        **kwargs: Passed to ``gymnasium.make``.
+        **kwargs: Passed to ``gymnasium.make``, or to the factory.
 
     Example:
         >>> import gym_encrypt as ge
@@ -67,7 +61,8 @@ def make(
         (Box(0.0, 1.0, (48,), float32), Discrete(3))
     """
     recipe = Recipe(cipher, key, output, padding, keep_shape, preprocess, tuple(info_names(keep_info)))
-    return _build(env_id, recipe, {"random_start": random_start, **kwargs})
+    env = make_raw(env_id, random_start=random_start, **kwargs)
+    return recipe.finish(recipe.prepare(env))
 
 
 def make_vec(
@@ -75,7 +70,7 @@ def make_vec(
     num_envs: int = 1,
     *,
     cipher: CipherName,
-    key: Key | HEKey | None = None,
+    key: Key | HEKey | StrPath | None = None,
     vectorization_mode: Literal["sync", "async"] = "sync",
     vector_kwargs: dict[str, Any] | None = None,
     **kwargs: Any,
@@ -83,7 +78,7 @@ def make_vec(
     """Make ``num_envs`` envs like :func:`make`, all under one key, as a Gymnasium vector env.
 
     Args:
-        env_id: As for :func:`make`.
+        env_id: As for :func:`make`. An env that exists serves only as the one env of the "sync" mode.
         num_envs: How many envs.
         cipher: As for :func:`make`.
         key: As for :func:`make`.
@@ -102,12 +97,19 @@ def make_vec(
         raise ValueError(f"num_envs must be 1 or more, not {num_envs}.")
     options = {name: kwargs.pop(name) for name in _RECIPE_OPTIONS if name in kwargs}
     recipe = Recipe(cipher, key, keep_info=tuple(info_names(kwargs.pop("keep_info", ()))), **options)
-    # SEAL gains nothing from a batch of separate messages, and does gain from workers.
-    batched = num_envs >= _MIN_BATCH and cipher != "he"
-    factory = functools.partial(_build, find(env_id), recipe, kwargs, not batched)
-    kind = SyncVectorEnv if vectorization_mode == "sync" else AsyncVectorEnv
-    envs: VectorEnv = kind([factory] * num_envs, **(vector_kwargs or {}))
-    if batched:
-        with factory() as sample:
-            envs = apply(envs, recipe.stages(sample), vector)
-    return envs
+    source = find(env_id)
+    if isinstance(source, gym.Env) and (num_envs > 1 or vectorization_mode == "async"):
+        raise ValueError(
+            f"Got one env instance for num_envs={num_envs} in the mode {vectorization_mode!r}, but it can "
+            "only be a single env in this process. Pass an id, or a function that makes a new env."
+        )
+    make_env = functools.partial(make_raw, source, **kwargs)
+    if vectorization_mode == "sync":
+        return SyncPipelines(make_env, recipe, num_envs, **(vector_kwargs or {}))
+    if callable(source) and num_envs > 1:
+        # Each worker would get a copy of a shared env, and none could tell.
+        samples = [make_env(), make_env()]
+        check_distinct(samples)
+        for sample in samples:
+            sample.close()
+    return AsyncPipelines(make_env, recipe, num_envs, **(vector_kwargs or {}))

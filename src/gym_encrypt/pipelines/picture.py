@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from typing import Any
 
 import cv2
-import gymnasium as gym
 import numpy as np
 
 from gym_encrypt import wrappers
+from gym_encrypt.extras import MissingExtraError
 from gym_encrypt.he import HEKey
 from gym_encrypt.keys import Key
-from gym_encrypt.pipelines import make_raw
-from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, apply, is_empty_room
+from gym_encrypt.pipelines.frames import frame_of, make_drawable
+from gym_encrypt.pipelines.published import is_empty_room
+from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, apply, observer_of
+from gym_encrypt.pipelines.sources import find
+from gym_encrypt.pipelines.tiles import TileImage
 from gym_encrypt.transforms import Array
 from gym_encrypt.wrappers.base import Env
 
@@ -24,46 +26,70 @@ _CAPTIONS = {"DeterministicShuffle": "Shuffle\nnot secure", "AESECB": "AESECB\nn
 _SHOWN_BYTES = 1024
 _TRIES = 50
 
-
-class _Tap(gym.ObservationWrapper[Any, Any, Any]):
-    """Remembers the last observation."""
-
-    def observation(self, observation: Any) -> Any:
-        self.last = observation
-        return observation
+# The arrays of one state, by caption.
+Row = dict[str, Array]
 
 
-def _frame(env: Env) -> list[tuple[str, Array]]:
-    """The rendered frame, and for an empty room the stages that the tile lookup stands for."""
-    if is_empty_room(env):
-        whole = wrappers.FullFrame(env.unwrapped)
-        small = wrappers.Downsample(whole)
-        frame = whole.observation(None)
-        tiles = small.observation(frame)
-        return [
-            ("Frame", frame),
-            ("Downsample", tiles),
-            ("Grayscale", wrappers.Grayscale(small).observation(tiles)),
-        ]
-    with contextlib.suppress(gym.error.DependencyNotInstalled):
-        if env.render_mode:
-            return [("Frame", np.asarray(env.render()))]
-    return []
+def _room_frames(env: Env) -> Row:
+    """The stages that the tile lookup stands for in an empty room."""
+    whole = wrappers.FullFrame(env.unwrapped)
+    small = wrappers.Downsample(whole)
+    frame = whole.observation(None)
+    tiles = small.observation(frame)
+    return {"Frame": frame, "Downsample": tiles, "Grayscale": wrappers.Grayscale(small).observation(tiles)}
 
 
-def _stages(tap: _Tap, key: Key, he_key: HEKey) -> list[tuple[str, Array]]:
-    name = "DirectionEncode" if is_empty_room(tap) else "Observation"
-    shown = [*_frame(tap), (name, np.array(tap.last))]
-    *preprocessing, _ = Recipe("ecb", key, "bytes", keep_shape=True).stages(tap)
-    env: Any = tap
-    for stage in preprocessing:
-        env = apply(env, [stage], wrappers)
-        shown.append((stage[0], env.observation(shown[-1][1])))
-    padded = shown[-1][1]
-    for cipher in SYMMETRIC.values():
-        wrapper = getattr(wrappers, cipher)(env, key, keep_shape=True)
-        shown.append((_CAPTIONS.get(cipher, cipher), wrapper.observation(padded)))
-    return [*shown, ("Homomorphic\nlast KiB", he_key.encrypt(padded)[-_SHOWN_BYTES:])]
+class _Stages:
+    """Every stage of an env's pipeline, under throwaway keys."""
+
+    def __init__(self, raw: Env, drawable: bool) -> None:
+        self._drawable = drawable
+        self._key = Key.generate()
+        self._recipe = Recipe("ecb", self._key, "bytes", keep_shape=True)
+        self.env = self._recipe.prepare(raw)
+        self._he_key: HEKey | None
+        try:
+            self._he_key = HEKey.generate()
+        except MissingExtraError:
+            self._he_key = None
+
+    def row(self, observation: Any) -> Row:
+        """What each stage makes of the env's present state, which gave ``observation``."""
+        values = np.array(observation)
+        row = self._before_preprocessing(values)
+        env: Any = self.env
+        *preprocessing, _ = self._recipe.stages(env)
+        for name, arguments in preprocessing:
+            env = apply(env, [(name, arguments)], wrappers)
+            values = env.observation(values)
+            row[name] = values
+        for cipher in SYMMETRIC.values():
+            wrapper = getattr(wrappers, cipher)(env, self._key, keep_shape=True)
+            row[_CAPTIONS.get(cipher, cipher)] = wrapper.observation(values)
+        if self._he_key:
+            row["Homomorphic\nlast KiB"] = self._he_key.encrypt(values)[-_SHOWN_BYTES:]
+        return row
+
+    def _before_preprocessing(self, values: Array) -> Row:
+        if is_empty_room(self.env) and type(observer_of(self.env)) is TileImage:
+            return {**_room_frames(self.env), "DirectionEncode": values}
+        frame = frame_of(self.env) if self._drawable else None
+        if frame is None:
+            return {"Observation": values}
+        return {"Frame": frame, "Observation": values}
+
+
+def _play(stages: _Stages, seed: int) -> list[Row]:
+    """A row for the first state, for the same state again, and for the next one that differs."""
+    env = stages.env
+    start = np.array(env.reset(seed=seed)[0])
+    rows = [stages.row(start), stages.row(start)]
+    env.action_space.seed(seed)
+    for _ in range(_TRIES):
+        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        if terminated or truncated or not np.array_equal(observation, start):
+            break
+    return [*rows, stages.row(observation)]
 
 
 def _panel(values: Array) -> Array:
@@ -91,29 +117,21 @@ def _write(canvas: Array, text: str, x: int, y: int) -> None:
         )
 
 
-def draw_stages(env_id: str, seed: int = 0) -> bytes:
+def draw_stages(env_id: str, seed: int = 0, env_kwargs: dict[str, Any] | None = None) -> bytes:
     """A PNG with a column per stage, for a state, the same state again, and the next one."""
-    with make_raw(env_id) as probe:
-        options: dict[str, Any] = (
-            {"render_mode": "rgb_array"} if "rgb_array" in probe.metadata["render_modes"] else {}
-        )
-    key, he_key = Key.generate(), HEKey.generate()
-    with _Tap(Recipe("ecb", key).front(make_raw(env_id, **options))) as tap:
-        start = np.array(tap.reset(seed=seed)[0])
-        rows = [_stages(tap, key, he_key), _stages(tap, key, he_key)]
-        tap.action_space.seed(seed)
-        for _ in range(_TRIES):
-            observation, _, terminated, truncated, _ = tap.step(tap.action_space.sample())
-            if terminated or truncated or not np.array_equal(observation, start):
-                break
-        rows.append(_stages(tap, key, he_key))
+    raw, drawable = make_drawable(find(env_id), env_kwargs or {})
+    with raw:
+        rows = _play(_Stages(raw, drawable), seed)
+    # An env may draw some states and not others.
+    captions = [caption for caption in rows[0] if all(caption in row for row in rows)]
     pitch = _SIDE + _GAP
-    canvas = np.full((_HEADER + len(rows) * pitch, _MARGIN + len(rows[0]) * pitch, 3), 255, np.uint8)
-    for column, (caption, _) in enumerate(rows[0]):
+    canvas = np.full((_HEADER + len(rows) * pitch, _MARGIN + len(captions) * pitch, 3), 255, np.uint8)
+    for column, caption in enumerate(captions):
         _write(canvas, caption, _MARGIN + column * pitch, 18)
     for number, row in enumerate(rows):
         top = _HEADER + number * pitch
         _write(canvas, _ROWS[number], 6, top + _SIDE // 2)
-        for column, (_, values) in enumerate(row):
-            canvas[top : top + _SIDE, _MARGIN + column * pitch :][:, :_SIDE] = _panel(values)
+        for column, caption in enumerate(captions):
+            left = _MARGIN + column * pitch
+            canvas[top : top + _SIDE, left : left + _SIDE] = _panel(row[caption])
     return cv2.imencode(".png", cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1].tobytes()

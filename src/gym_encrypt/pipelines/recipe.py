@@ -10,9 +10,18 @@ from typing import Any, Literal, get_args
 
 from gymnasium.spaces import Box
 
+from gym_encrypt import wrappers
+from gym_encrypt.container import StrPath
 from gym_encrypt.he.keys import HEKey
+from gym_encrypt.he.parameters import STORAGE
 from gym_encrypt.keys import Key, resolve
-from gym_encrypt.pipelines.tiles import ThreeActions, TileImage
+from gym_encrypt.pipelines.published import (
+    has_own_actions,
+    has_own_observations,
+    is_empty_room,
+    is_lunar_lander,
+)
+from gym_encrypt.pipelines.tiles import TaskImage, ThreeActions, TileImage
 from gym_encrypt.transforms.base import UINT8
 from gym_encrypt.transforms.padding import pkcs7_size
 from gym_encrypt.wrappers import Flatten
@@ -35,30 +44,34 @@ LUNAR_LANDER = {
 }
 
 
-def _is_a(env: Env, name: str) -> bool:
-    """Told by name, as importing the class needs a package that other envs do without."""
-    return any(kind.__name__ == name for kind in type(env.unwrapped).__mro__)
-
-
-def is_empty_room(env: Env) -> bool:
-    """Whether ``env`` is one of MiniGrid's empty rooms."""
-    return is_minigrid(env) and _is_a(env, "EmptyEnv")
-
-
 def with_actions(env: Env) -> Env:
     """Give an empty room its three actions."""
-    return ThreeActions(env) if is_empty_room(env) else env
+    if is_empty_room(env) and has_own_actions(env):
+        return ThreeActions(env)
+    return env
 
 
 def new_key(cipher: str) -> Key | HEKey | None:
     """A throwaway key for ``cipher``, for tools that keep nothing encrypted."""
-    return None if cipher == "none" else HEKey.generate() if cipher == "he" else Key.generate()
+    if cipher == "none":
+        return None
+    if cipher == "he":
+        # The bound changes neither the size of a ciphertext nor its cost, so it is the largest there is.
+        return HEKey.generate(bound=STORAGE.max_bound)
+    return Key.generate()
 
 
-def apply(env: Any, stages: Iterable[Stage], wrappers: ModuleType) -> Any:
-    """Wrap ``env`` in each stage's class from ``wrappers``."""
+def apply(env: Any, stages: Iterable[Stage], classes: ModuleType) -> Any:
+    """Wrap ``env`` in each stage's class from ``classes``."""
     for name, arguments in stages:
-        env = getattr(wrappers, name)(env, **arguments)
+        env = getattr(classes, name)(env, **arguments)
+    return env
+
+
+def observer_of(env: Env) -> Env:
+    """The layer of a prepared env that makes its observations."""
+    if isinstance(env, ThreeActions):
+        return env.env
     return env
 
 
@@ -67,7 +80,7 @@ class Recipe:
     """The options of ``make`` that choose wrappers."""
 
     cipher: CipherName
-    key: Key | HEKey | None = None
+    key: Key | HEKey | StrPath | None = None
     output: Output = "float"
     padding: Padding = "wall"
     keep_shape: bool = False
@@ -82,36 +95,49 @@ class Recipe:
                 shown = repr(value) if isinstance(value, str) and len(value) < 16 else type(value).__name__
                 raise ValueError(f"There is no {name} {shown}. Pass one of {', '.join(get_args(choices))}.")
         if self.cipher != "none":
-            resolve(self.key, HEKey if self.cipher == "he" else Key, f"The cipher {self.cipher!r}")
+            kind = HEKey if self.cipher == "he" else Key
+            # A file is read once, here, so that every env and worker gets the same key.
+            object.__setattr__(self, "key", resolve(self.key, kind, f"The cipher {self.cipher!r}"))
         if self.cipher == "he" and self.keep_shape:
             raise ValueError("A homomorphic ciphertext has no shape to keep. Leave keep_shape out.")
 
-    def front(self, env: Env) -> Env:
+    @property
+    def detaches_iv(self) -> bool:
+        """Whether the IV goes into ``info``."""
+        return self.cipher == "cbc" and self.keep_shape
+
+    def prepare(self, env: Env) -> Env:
         """Add the wrappers that need the single env itself. The result has a Box observation."""
-        if self.preprocess and is_minigrid(env):
-            env = TileImage(env)
+        if self.preprocess and is_minigrid(env) and has_own_observations(env):
+            env = TileImage(env) if is_empty_room(env) else TaskImage(env)
         elif not isinstance(env.observation_space, Box):
             numbers = Flatten(env)
             as_numbers = self.cipher == "he" or self._stays_float(numbers)
             env = numbers if as_numbers else Flatten(env, as_bytes=True)
         return with_actions(env)
 
+    def finish(self, prepared: Env) -> Env:
+        """Add the stages to a single env that :meth:`prepare` gave."""
+        env: Env = apply(prepared, self.stages(prepared), wrappers)
+        return env
+
     def _stays_float(self, env: Env) -> bool:
         dtype = env.observation_space.dtype
         return self.cipher == "none" and self.output == "float" and dtype is not None and dtype.kind == "f"
 
     def stages(self, env: Env) -> list[Stage]:
-        """The wrappers that follow :meth:`front`, each of which has a vector twin."""
+        """The wrappers that follow :meth:`prepare`, each of which has a vector twin."""
         shape = env.observation_space.shape or ()
-        tiles = self.preprocess and is_minigrid(env)
+        observer = type(observer_of(env))
+        tiles = self.preprocess and observer in (TileImage, TaskImage)
         stages: list[Stage] = []
         # Richer rooms are not cropped, as some have doors in the outer wall.
-        if tiles and is_empty_room(env):
+        if tiles and observer is TileImage and is_empty_room(env):
             stages.append(("Crop", {}))
             shape = shape[0] - 2, shape[1] - 2
         if self.cipher == "he":
             return [*stages, ("HomomorphicEncrypt", {"he_key": self.key, "keep_info": self.keep_info})]
-        if self.preprocess and _is_a(env, "LunarLander"):
+        if self.preprocess and is_lunar_lander(env):
             stages.append(("Discretize", LUNAR_LANDER))
         elif self._stays_float(env):
             return stages

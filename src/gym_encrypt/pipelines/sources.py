@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,12 @@ from gymnasium.envs.registration import EnvSpec
 from gym_encrypt.wrappers.base import Env
 
 EnvSource = str | EnvSpec | Callable[..., Env] | Env
+
+_ABOUT_KEYWORDS = re.compile(r"unexpected keyword argument|missing \d+ required|takes no arguments")
+
+
+class EnvKeywordError(TypeError, ValueError):
+    """An env lacks a keyword or needs one. It is a ValueError too, which the commands report in one line."""
 
 
 def find(source: EnvSource) -> EnvSource:
@@ -89,8 +96,19 @@ def make_raw(env_id: EnvSource, *, random_start: bool = False, **kwargs: Any) ->
                 "take them. Leave them out, or pass an id or a function that makes the env."
             )
         return source
-    if isinstance(source, str | EnvSpec):
-        return _make_registered(source, kwargs)
+    try:
+        if isinstance(source, str | EnvSpec):
+            return _make_registered(source, kwargs)
+        return _call_factory(source, kwargs)
+    except TypeError as error:
+        if not _ABOUT_KEYWORDS.search(str(error)):
+            raise
+        raise EnvKeywordError(
+            f"The env's keywords do not fit it: {error}. Pass those that it takes."
+        ) from error
+
+
+def _call_factory(source: object, kwargs: dict[str, Any]) -> Env:
     if not callable(source):
         raise TypeError(
             f"Got a value of type {type(source).__name__}, which is not a single env and does not make one. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from os import urandom
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from cryptography.hazmat.primitives.ciphers import algorithms, modes
 from gymnasium.spaces import Space
 from numpy import ndarray
 
+from gym_encrypt.container import StrPath
 from gym_encrypt.keys import Key, SecretKey, derive, resolve
 from gym_encrypt.transforms.base import BLOCK, SMALL, UINT8, Array, Transform, byte_space, conform, describe
 
@@ -22,6 +24,8 @@ class Cipher(Transform):
     randomised: ClassVar[bool] = False
     detached_iv = False
     """Whether each output starts with an IV that the wrapper must move to ``info``."""
+    max_error = 0.0
+    """How far a decrypted value can be from the one that was encrypted."""
 
     def decrypt(self, y: Any, iv: Any = None) -> Array:
         """The observation, or the batch, that ``y`` encrypts."""
@@ -33,7 +37,7 @@ class Cipher(Transform):
 class _SymmetricCipher(Cipher):
     key: Key
 
-    def __init__(self, source: Space[Any], key: Key | str, keep_shape: bool = False) -> None:
+    def __init__(self, source: Space[Any], key: Key | StrPath, keep_shape: bool = False) -> None:
         super().__init__(source)
         self.key = resolve(key, Key, self.name)
         if keep_shape and self.dtype != UINT8:
@@ -82,8 +86,17 @@ class DeterministicShuffle(_SymmetricCipher):
         return out.view(self.dtype)
 
 
+class _PerThread(threading.local):
+    """What threads must not share: OpenSSL's context, which holds a chain's state, and the last IV."""
+
+    def __init__(self, cipher: ciphers.Cipher[Any]) -> None:
+        self.context: ciphers.CipherContext = cipher.encryptor()
+        self.update = self.context.update
+        self.last_iv: Array = np.empty(0, UINT8)
+
+
 class _AES(_SymmetricCipher):
-    """Keeps one context. Every input is checked to be whole blocks, as a part would corrupt it."""
+    """Keeps one context per thread. Every input is checked to be whole blocks, as a part would corrupt it."""
 
     def _prepare(self) -> None:
         if self.nbytes % BLOCK:
@@ -93,8 +106,7 @@ class _AES(_SymmetricCipher):
             )
         mode = modes.CBC(urandom(BLOCK)) if self.randomised else modes.ECB()
         self._cipher = ciphers.Cipher(algorithms.AES(self.key.secret_bytes()), mode)
-        self._context = self._cipher.encryptor()
-        self._update = self._context.update
+        self._thread = _PerThread(self._cipher)
         self._small = self.nbytes <= SMALL
 
     def _run(self, context: ciphers.CipherContext, data: Array) -> Array:
@@ -108,18 +120,18 @@ class AESECB(_AES):
 
     def _one(self, x: Array) -> Array:
         if self._small:
-            return ndarray(self._out, UINT8, bytearray(self._update(x.tobytes())))
+            return ndarray(self._out, UINT8, bytearray(self._thread.update(x.tobytes())))
         return self._many(x[None]).reshape(self._out)
 
     def _many(self, batch: Array) -> Array:
-        return self._run(self._context, self._bytes(batch))
+        return self._run(self._thread.context, self._bytes(batch))
 
     def _invert(self, batch: Array) -> Array:
         return self._run(self._cipher.decryptor(), batch).view(self.dtype)
 
 
 class AESCBC(_AES):
-    """IV ‖ ciphertext, whatever ``keep_shape`` says: :meth:`detach` splits it."""
+    """IV ‖ ciphertext, whatever ``keep_shape`` says: :meth:`encrypt_detached` splits it."""
 
     randomised = True
 
@@ -131,18 +143,18 @@ class AESCBC(_AES):
     # A fresh random block, chained first, comes out as this message's IV.
     def _one(self, x: Array) -> Array:
         if self._small:
-            return ndarray(self._out, UINT8, bytearray(self._update(urandom(BLOCK) + x.tobytes())))
+            return ndarray(self._out, UINT8, bytearray(self._thread.update(urandom(BLOCK) + x.tobytes())))
         return self._many(x[None])[0, :]
 
     def _many(self, batch: Array) -> Array:
         count, rows = len(batch), self._bytes(batch)
         fresh = ndarray((count, BLOCK), UINT8, urandom(BLOCK * count))
         if self._small:
-            return self._run(self._context, np.concatenate((fresh, rows), axis=1))
+            return self._run(self._thread.context, np.concatenate((fresh, rows), axis=1))
         out, done = np.empty(fresh.size + rows.size + BLOCK, UINT8), 0
         for pair in zip(fresh, rows, strict=True):
             for part in pair:
-                done += self._context.update_into(part.data, out[done:].data)
+                done += self._thread.context.update_into(part.data, out[done:].data)
         return out[:done].reshape(count, -1)
 
     def _invert(self, batch: Array) -> Array:
@@ -150,10 +162,16 @@ class AESCBC(_AES):
         rows = self._run(self._cipher.decryptor(), batch).reshape(batch.shape)
         return np.ascontiguousarray(rows[:, BLOCK:]).view(self.dtype)
 
-    def detach(self, y: Array) -> tuple[Array, Array]:
-        """Split output into the ciphertext, in the input's shape, and the IV."""
-        body = np.ascontiguousarray(y[..., BLOCK:]).reshape(y.shape[:-1] + self.shape)
-        return body, y[..., :BLOCK].copy()
+    def encrypt_detached(self, observation: Any) -> Array:
+        """The ciphertext alone, in the input's shape. Its IV is then :attr:`last_iv`."""
+        message = self(observation)
+        self._thread.last_iv = message[..., :BLOCK].copy()
+        return np.ascontiguousarray(message[..., BLOCK:]).reshape(message.shape[:-1] + self.shape)
+
+    @property
+    def last_iv(self) -> Array:
+        """The IV, or the batch of IVs, of this thread's last call of :meth:`encrypt_detached`."""
+        return self._thread.last_iv
 
     def decrypt(self, y: Any, iv: Any = None) -> Array:
         """The observation, or the batch, that ``y`` encrypts."""

@@ -13,6 +13,8 @@ from gym_encrypt.transforms.base import UINT8, Array, Transform, byte_space, con
 
 _ONE_HOT = (spaces.Discrete, spaces.MultiDiscrete)
 _MISSION_BYTES = 320
+# A float64 holds every whole number up to this, and only some beyond it.
+_MAX_EXACT = 2**53
 
 
 class _Leaf:
@@ -51,8 +53,25 @@ class _Leaf:
         flat = np.ravel(value) if isinstance(self.space, Box) else spaces.flatten(self.space, value)
         return conform(flat, self.flat.shape, np.dtype(self.flat.dtype), "Flatten")
 
-    def restore(self, flat: Array) -> Any:
-        return flat.tobytes().rstrip(b"\0").decode() if self.mission else spaces.unflatten(self.space, flat)
+    @property
+    def has_whole_numbers(self) -> bool:
+        return isinstance(self.space, spaces.OneOf) or np.dtype(self.flat.dtype).kind != "f"
+
+    def restore(self, numbers: Array) -> Any:
+        """The part that ``numbers`` stand for. Under CKKS they are not quite whole."""
+        if isinstance(self.space, spaces.OneOf):
+            index = round(float(numbers[0]))
+            return np.int64(index), _restore(self.space[index], numbers[1:])
+        if self.has_whole_numbers and numbers.dtype.kind == "f":
+            numbers = np.rint(numbers)
+        flat = numbers.astype(self.flat.dtype)
+        if self.mission:
+            return flat.tobytes().rstrip(b"\0").decode()
+        return spaces.unflatten(self.space, flat)
+
+
+def _is_large(low: Array, high: Array) -> bool:
+    return int(low.min(initial=0)) < -_MAX_EXACT or int(high.max(initial=0)) > _MAX_EXACT
 
 
 def _leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[_Leaf]:
@@ -69,6 +88,16 @@ def _assemble(space: Space[Any], parts: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_assemble(part, parts) for part in space)
     return next(parts)
+
+
+def _restore(space: Space[Any], numbers: Array) -> Any:
+    """The value of ``space`` that ``numbers`` start with."""
+    parts = []
+    for leaf in _leaves(space):
+        size = leaf.flat.low.size
+        parts.append(leaf.restore(numbers[:size]))
+        numbers = numbers[size:]
+    return _assemble(space, iter(parts))
 
 
 class Flatten(Transform):
@@ -106,10 +135,23 @@ class FlattenParts(Transform):
             self.space = Box(low, high, dtype=low.dtype.type)
         self._cuts = np.cumsum(sizes)[:-1]
         super().__init__(self.space)
+        self.has_whole_numbers = any(leaf.has_whole_numbers for leaf in self._leaves)
+        # The parts of 64-bit integers that become floats, and that their space lets grow too large for that.
+        self._large = [
+            index
+            for index, flat in enumerate(flats)
+            if self.dtype.kind == "f" and flat.low.dtype.kind in "iu" and _is_large(flat.low, flat.high)
+        ]
 
     def __call__(self, observation: Any) -> Array:
         """Flatten one observation."""
         parts = [leaf.read(observation) for leaf in self._leaves]
+        for index in self._large:
+            if _is_large(parts[index], parts[index]):
+                raise ValueError(
+                    "Flatten got a whole number beyond 2**53, which the floats of its output cannot hold "
+                    "exactly. Pass as_bytes=True, or scale that part down."
+                )
         return np.concatenate([part.view(UINT8) for part in parts] if self._as_bytes else parts)
 
     def invert(self, y: Any) -> Any:
@@ -117,10 +159,9 @@ class FlattenParts(Transform):
         y = conform(y, self.shape, self.dtype, self.name)
         if y.ndim > 1:
             return [self.invert(row) for row in y]
-        parts = (
-            leaf.restore(
-                part.copy().view(leaf.flat.dtype) if self._as_bytes else part.astype(leaf.flat.dtype)
-            )
-            for leaf, part in zip(self._leaves, np.split(y, self._cuts), strict=True)
-        )
-        return _assemble(self._nested, parts)
+        parts = []
+        for leaf, part in zip(self._leaves, np.split(y, self._cuts), strict=True):
+            if self._as_bytes:
+                part = part.copy().view(leaf.flat.dtype)
+            parts.append(leaf.restore(part))
+        return _assemble(self._nested, iter(parts))

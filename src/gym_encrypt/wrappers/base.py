@@ -41,9 +41,8 @@ class TransformWrapper(gym.ObservationWrapper[Array, Any, Any], gym.utils.Record
         gym.ObservationWrapper.__init__(self, env)
         self.transform = transform
         self.observation_space = transform.space
-        if type(self).observation is TransformWrapper.observation:
-            # On small observations, one call less is a tenth of the time.
-            self.observation = transform.__call__  # type: ignore[method-assign]
+        # Calling a bound method is quicker than calling the object.
+        self._apply = transform.__call__
 
     @property
     def encryption_chain(self) -> list[Transform]:
@@ -52,4 +51,4 @@ class TransformWrapper(gym.ObservationWrapper[Array, Any, Any], gym.utils.Record
 
     def observation(self, observation: Any) -> Array:
         """Transform one observation."""
-        return self.transform(observation)
+        return self._apply(observation)

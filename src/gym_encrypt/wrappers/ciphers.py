@@ -9,18 +9,13 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from gym_encrypt import transforms
+from gym_encrypt.container import StrPath
 from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
 from gym_encrypt.transforms import Array
 from gym_encrypt.transforms.base import byte_space
 from gym_encrypt.wrappers.base import Env, Info, Step, TransformWrapper, space_of
-
-BOOKKEEPING = frozenset({"episode", "TimeLimit.truncated"})
-
-
-def info_names(keep_info: Iterable[str]) -> list[str]:
-    """``keep_info`` as a list; one bare name is not read letter by letter."""
-    return [keep_info] if isinstance(keep_info, str) else list(keep_info)
+from gym_encrypt.wrappers.info import InfoFilter, info_names
 
 
 def mark_randomised(spec: EnvSpec | None, cipher: transforms.Cipher) -> EnvSpec | None:
@@ -38,7 +33,7 @@ class CipherWrapper(TransformWrapper):
     ) -> None:
         names = info_names(keep_info)
         super().__init__(env, cipher, keep_info=names, **arguments)
-        self._kept = BOOKKEEPING.union(names)
+        self._filter = InfoFilter(names)
 
     @property
     def fingerprint(self) -> str:
@@ -56,7 +51,8 @@ class CipherWrapper(TransformWrapper):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         """Reset, and encrypt."""
-        return self._seal(*self.env.reset(seed=seed, options=options))
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._seal(observation, info)
 
     def step(self, action: Any) -> Step:
         """Step, and encrypt."""
@@ -65,7 +61,7 @@ class CipherWrapper(TransformWrapper):
         return observation, reward, terminated, truncated, info
 
     def _seal(self, observation: Any, info: Info) -> tuple[Array, Info]:
-        kept = {name: value for name, value in info.items() if name in self._kept} if info else {}
+        kept = self._filter.apply(info) if info else {}
         return self.observation(observation), kept
 
 
@@ -73,7 +69,7 @@ class _Symmetric(CipherWrapper):
     _cipher: type[transforms.DeterministicShuffle | transforms.AESECB | transforms.AESCBC]
 
     def __init__(
-        self, env: Env, key: Key | str, keep_shape: bool = False, keep_info: Iterable[str] = ()
+        self, env: Env, key: Key | StrPath, keep_shape: bool = False, keep_info: Iterable[str] = ()
     ) -> None:
         cipher = self._cipher(space_of(env), key, keep_shape)
         super().__init__(env, cipher, keep_info, key=cipher.key.reference, keep_shape=keep_shape)
@@ -84,7 +80,7 @@ class DeterministicShuffle(_Symmetric):
 
     Args:
         env: An env with a Box observation.
-        key: The key that fixes the permutation.
+        key: The key that fixes the permutation, or the path of its file.
         keep_shape: Give the input's shape, for a CNN. By default the bytes are flat.
         keep_info: Names in ``info`` to pass on. All else but episode bookkeeping is dropped.
 
@@ -103,7 +99,7 @@ class AESECB(_Symmetric):
 
     Args:
         env: An env whose Box observation is whole 16-byte blocks.
-        key: The AES key.
+        key: The AES key, or the path of its file.
         keep_shape: Give the input's shape, for a CNN. By default the bytes are flat.
         keep_info: Names in ``info`` to pass on. All else but episode bookkeeping is dropped.
 
@@ -122,7 +118,7 @@ class AESCBC(_Symmetric):
 
     Args:
         env: An env whose Box observation is whole 16-byte blocks.
-        key: The AES key.
+        key: The AES key, or the path of its file.
         keep_shape: Give the input's shape, for a CNN, and put the IV in ``info["iv"]``.
         keep_info: Names in ``info`` to pass on. All else but episode bookkeeping is dropped.
 
@@ -137,22 +133,24 @@ class AESCBC(_Symmetric):
     transform: transforms.AESCBC
 
     def __init__(
-        self, env: Env, key: Key | str, keep_shape: bool = False, keep_info: Iterable[str] = ()
+        self, env: Env, key: Key | StrPath, keep_shape: bool = False, keep_info: Iterable[str] = ()
     ) -> None:
         super().__init__(env, key, keep_shape, keep_info)
         if keep_shape:
             self.observation_space = byte_space(*self.transform.shape)
-            self.observation = self._without_iv  # type: ignore[method-assign]
 
-    def _without_iv(self, observation: Any) -> Array:
-        body, self._iv = self.transform.detach(self.transform(observation))
-        return body
+    def observation(self, observation: Any) -> Array:
+        """Encrypt one observation."""
+        if self.transform.detached_iv:
+            return self.transform.encrypt_detached(observation)
+        return self._apply(observation)
 
     def _seal(self, observation: Any, info: Info) -> tuple[Array, Info]:
-        observation, info = super()._seal(observation, info)
+        kept = self._filter.apply(info) if info else {}
+        ciphertext = self.observation(observation)
         if self.transform.detached_iv:
-            info["iv"] = self._iv
-        return observation, info
+            kept["iv"] = self.transform.last_iv
+        return ciphertext, kept
 
 
 class HomomorphicEncrypt(CipherWrapper):
@@ -162,7 +160,8 @@ class HomomorphicEncrypt(CipherWrapper):
 
     Args:
         env: An env with a Box observation; of integers, for a BFV key.
-        he_key: The key. One made with ``layers`` packs for an ``EncryptedPolicy`` of that shape.
+        he_key: The key, or the path of its file. One made with ``layers`` packs for an
+            ``EncryptedPolicy`` of that shape.
         keep_info: Names in ``info`` to pass on. All else but episode bookkeeping is dropped.
 
     Example:
@@ -172,6 +171,6 @@ class HomomorphicEncrypt(CipherWrapper):
         ((4,), Box(0, 255, (32945,), uint8))
     """
 
-    def __init__(self, env: Env, he_key: HEKey | str, keep_info: Iterable[str] = ()) -> None:
+    def __init__(self, env: Env, he_key: HEKey | StrPath, keep_info: Iterable[str] = ()) -> None:
         cipher = transforms.HomomorphicEncrypt(space_of(env), he_key)
         super().__init__(env, cipher, keep_info, he_key=cipher.key.reference)

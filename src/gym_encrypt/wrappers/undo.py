@@ -6,7 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_encrypt.transforms import Array, Cipher, Transform
+from gym_encrypt.transforms import Array, Cipher, FlattenParts, Transform
+from gym_encrypt.transforms.homomorphic import check_whole_numbers
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -30,13 +31,14 @@ def chain_of(env: Any) -> list[Transform]:
     return chain
 
 
-def _open(env: Any, observation: Any, iv: Any) -> tuple[Array, list[Transform]]:
+def _open(env: Any, observation: Any, iv: Any) -> tuple[Array, Cipher, list[Transform]]:
+    """The plaintext of the outermost cipher, that cipher, and the transforms inside it."""
     chain = chain_of(env)
     for depth, transform in enumerate(chain):
         if isinstance(transform, Cipher):
             for outer in chain[:depth]:
                 observation = outer.invert(observation)
-            return transform.decrypt(observation, iv), chain[depth + 1 :]
+            return transform.decrypt(observation, iv), transform, chain[depth + 1 :]
     raise ValueError("This env has no cipher, so there is nothing to decrypt. Pass the encrypted env.")
 
 
@@ -52,7 +54,7 @@ def decrypt(env: Any, observation: Any, iv: Any = None) -> Array:
 
 
 def recover(env: Any, observation: Any, iv: Any = None) -> Any:
-    """Like :func:`decrypt`, and then undo padding and flattening too.
+    """Like :func:`decrypt`, and then undo padding and flattening too. Whole numbers come back exactly.
 
     Example:
         >>> import gym_encrypt as ge
@@ -60,9 +62,11 @@ def recover(env: Any, observation: Any, iv: Any = None) -> Any:
         >>> int(ge.recover(env, env.reset()[0]))
         0
     """
-    value, inner = _open(env, observation, iv)
+    value, cipher, inner = _open(env, observation, iv)
     for transform in inner:
         if not transform.lossless:
             break
+        if isinstance(transform, FlattenParts) and transform.has_whole_numbers:
+            check_whole_numbers(cipher)
         value = transform.invert(value)
     return value

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +14,8 @@ from gymnasium.vector.utils import batch_space
 from gym_encrypt.transforms import AESCBC, Array, Cipher, Transform
 from gym_encrypt.transforms.base import BLOCK, byte_space
 from gym_encrypt.wrappers.base import Info
-from gym_encrypt.wrappers.ciphers import BOOKKEEPING, info_names, mark_randomised
+from gym_encrypt.wrappers.ciphers import mark_randomised
+from gym_encrypt.wrappers.info import InfoFilter
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 
@@ -28,37 +30,73 @@ def single_space_of(env: VectorEnv) -> gym.Space[Any]:
     return env.single_observation_space
 
 
+def refuse_to_rebuild(**kwargs: Any) -> NoReturn:
+    """The entry point in the spec of an encrypted vector env."""
+    raise ValueError(
+        "This is the spec of an encrypted vector env. Gymnasium records no vector wrappers, so it would "
+        "rebuild in the clear. Make the vector env again, and wrap it in the cipher."
+    )
+
+
+def _batch_size(env: VectorEnv) -> int:
+    """How many observations a step gives. ALE can give those of only some of its envs."""
+    return int(getattr(env.unwrapped, "batch_size", env.num_envs))
+
+
+def _is_dense(finals: Any) -> bool:
+    """ALE gives a whole batch as ``final_obs``. Gymnasium gives objects, with None where no episode ended."""
+    return isinstance(finals, np.ndarray) and finals.dtype != object
+
+
 class VectorTransformWrapper(gym.vector.VectorWrapper):
     """Applies ``transform`` to each batch, and to ``info["final_obs"]``."""
 
     def __init__(self, env: VectorEnv, transform: Transform, space: gym.spaces.Box | None = None) -> None:
         super().__init__(env)
         self.transform = transform
+        self._rows = _batch_size(env)
         self.single_observation_space = transform.space if space is None else space
-        self.observation_space = batch_space(self.single_observation_space, env.num_envs)
+        self.observation_space = batch_space(self.single_observation_space, self._rows)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
         """Reset, and transform the batch."""
-        return self._convert(*self.env.reset(seed=seed, options=options))
+        observations, info = self.env.reset(seed=seed, options=options)
+        if "final_obs" in info:
+            info = self._with_finals(info, np.zeros(self._rows, bool))
+        return self._convert(observations, info)
 
     def step(self, actions: Any) -> tuple[Array, Any, Any, Any, Info]:
         """Step, and transform the batch."""
         observations, rewards, terminations, truncations, info = self.env.step(actions)
+        if "final_obs" in info:
+            info = self._with_finals(info, np.logical_or(terminations, truncations))
         observations, info = self._convert(observations, info)
         return observations, rewards, terminations, truncations, info
 
     def observations(self, observations: Any) -> Array:
-        """Transform one batch."""
+        """Transform a batch of any length. Final observations come here too, as a batch of their own."""
         return self.transform(observations)
 
     def _convert(self, observations: Any, info: Info) -> tuple[Array, Info]:
-        if "final_obs" in info:
-            finals = np.full(self.num_envs, None, object)
-            for index, final in enumerate(info["final_obs"]):
-                if final is not None:
-                    finals[index] = self.transform(final)
-            info = {**info, "final_obs": finals}
-        return self.transform(observations), info
+        return self.observations(observations), info
+
+    def _with_finals(self, info: Info, done: Array) -> Info:
+        """``info`` with ``final_obs`` transformed, in the form that it came in, and with its mask."""
+        finals = info["final_obs"]
+        if _is_dense(finals):
+            # The rows of envs that go on hold whatever was in memory, so they are left as zeros.
+            ended = np.array(info.get("_final_obs", done), bool)
+            space = self.single_observation_space
+            converted = np.zeros((self._rows, *(space.shape or ())), space.dtype)
+        else:
+            ended = np.array([final is not None for final in finals])
+            converted = np.empty(self._rows, object)
+        indices = ended.nonzero()[0].tolist()
+        if indices:
+            batch = self.observations(np.array([finals[index] for index in indices]))
+            for index, final in zip(indices, batch, strict=True):
+                converted[index] = final
+        return {**info, "final_obs": converted, "_final_obs": ended}
 
 
 class VectorCipherWrapper(VectorTransformWrapper):
@@ -68,8 +106,7 @@ class VectorCipherWrapper(VectorTransformWrapper):
 
     def __init__(self, env: VectorEnv, cipher: Cipher, keep_info: Iterable[str]) -> None:
         super().__init__(env, cipher, byte_space(*cipher.shape) if cipher.detached_iv else None)
-        names = BOOKKEEPING.union(info_names(keep_info))
-        self._kept = names.union(f"_{name}" for name in names)
+        self._filter = InfoFilter(keep_info, (self._rows,))
 
     @property
     def fingerprint(self) -> str:
@@ -78,41 +115,46 @@ class VectorCipherWrapper(VectorTransformWrapper):
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """The inner env's spec, marked if the cipher is randomised."""
-        return mark_randomised(self.env.spec, self.transform)
+        """The inner env's id and limits, in a spec that refuses to rebuild."""
+        spec = mark_randomised(self.env.spec, self.transform)
+        if spec is None:
+            return None
+        refusal = f"{__name__}:{refuse_to_rebuild.__name__}"
+        return dataclasses.replace(spec, entry_point=refusal, vector_entry_point=refusal)
 
     def decrypt(self, observations: Any, iv: Any = None) -> Array:
         """Return the batch, or the one observation, that this wrapper was given."""
         return self.transform.decrypt(observations, iv)
 
     def observations(self, observations: Any) -> Array:
-        """Encrypt one batch."""
-        return self._convert(observations, {})[0]
+        """Encrypt a batch of any length. Final observations come here too, as a batch of their own."""
+        if self.transform.detached_iv:
+            return self._cbc.encrypt_detached(observations)
+        return self.transform(observations)
 
-    def _filter(self, info: Info) -> Info:
-        return {name: value for name, value in info.items() if name in self._kept} if info else {}
+    @property
+    def _cbc(self) -> AESCBC:
+        assert isinstance(self.transform, AESCBC)
+        return self.transform
+
+    def _with_finals(self, info: Info, done: Array) -> Info:
+        info = super()._with_finals(info, done)
+        ended = info["_final_obs"]
+        final_info = self._filter.apply(info.get("final_info", {}))
+        if self.transform.detached_iv:
+            ivs = np.zeros((self._rows, BLOCK), np.uint8)
+            if ended.any():
+                ivs[ended] = self._cbc.last_iv
+            final_info.update(iv=ivs, _iv=ended)
+        return {**info, "final_info": final_info, "_final_info": ended}
 
     def _convert(self, observations: Any, info: Info) -> tuple[Array, Info]:
-        kept = self._filter(info)
+        kept = self._filter.apply(info) if info else {}
         if "final_obs" in info:
-            ended = np.array([final is not None for final in info["final_obs"]])
-            final_info = self._filter(info.get("final_info", {}))
-            kept.update(
-                final_obs=info["final_obs"], _final_obs=ended, final_info=final_info, _final_info=ended
-            )
-        observations, kept = super()._convert(observations, kept)
+            # _with_finals has made these four safe.
+            for name in "final_obs", "_final_obs", "final_info", "_final_info":
+                kept[name] = info[name]
+        ciphertexts = self.observations(observations)
         if self.transform.detached_iv:
-            observations = self._detach(observations, kept)
-        return observations, kept
-
-    def _detach(self, observations: Array, info: Info) -> Array:
-        """Move the IVs into ``info``, where single wrappers under a vector env would leave them."""
-        assert isinstance(self.transform, AESCBC)
-        if "final_obs" in info:
-            ivs = np.zeros((self.num_envs, BLOCK), np.uint8)
-            for index in np.flatnonzero(info["_final_obs"]):
-                info["final_obs"][index], ivs[index] = self.transform.detach(info["final_obs"][index])
-            info["final_info"].update(iv=ivs, _iv=info["_final_obs"])
-        observations, info["iv"] = self.transform.detach(observations)
-        info["_iv"] = np.ones(self.num_envs, bool)
-        return observations
+            kept.update(iv=self._cbc.last_iv, _iv=np.ones(self._rows, bool))
+        return ciphertexts, kept
