@@ -6,19 +6,44 @@
 Shuffle and ECB are research baselines and are not secure. Under CBC there is nothing to learn from.
 """
 
-from __future__ import annotations
-
-import argparse
 import json
+import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 import torch
+import tyro
 from stable_baselines3 import DQN
 
 import gym_encrypt as ge
+
+# Far from the seeds of training, so that the agent is evaluated on unseen starts.
+EVALUATION_SEED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Args:
+    """The example's options."""
+
+    env: str = "MiniGrid-Empty-Random-6x6-v0"
+    """A Gymnasium id with discrete actions."""
+    cipher: Literal["none", "shuffle", "ecb", "cbc"] = "ecb"
+    """Only cbc hides the observation."""
+    steps: int = 15_000
+    """Steps of training."""
+    key: Path = Path("runs/sb3_dqn/room.key")
+    """The key's file. Training makes it if it is missing."""
+    model: Path = Path("runs/sb3_dqn/model.npz")
+    """The model's file."""
+    evaluate: bool = False
+    """Load the model, and do not train."""
+    seed: int = 0
+    """Seeds the env and the agent, but neither the key nor the IVs."""
+    json: bool = False
+    """Print the result as JSON, with no progress bar."""
 
 
 def new_agent(env: gym.Env[Any, Any], seed: int) -> DQN:
@@ -62,25 +87,27 @@ def load(agent: DQN, path: Path, key: ge.Key, task: str) -> None:
 
 def greedy_return(agent: DQN, env: gym.Env[Any, Any], episodes: int = 100) -> float:
     """The mean return without exploration."""
-    total = 0.0
+    total_reward = 0.0
     for episode in range(episodes):
-        observation, _ = env.reset(seed=10**6 + episode)
-        done = False
-        while not done:
-            observation, reward, terminated, truncated, _ = env.step(
-                agent.predict(observation, deterministic=True)[0]
-            )
-            total, done = total + float(reward), terminated or truncated
-    return total / episodes
+        observation, _ = env.reset(seed=EVALUATION_SEED + episode)
+        ended = False
+        while not ended:
+            action, _ = agent.predict(observation, deterministic=True)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total_reward += float(reward)
+            ended = terminated or truncated
+    return total_reward / episodes
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: Args) -> dict[str, Any]:
+    """Train or load the agent, and evaluate it."""
     if not args.evaluate:
-        for path in args.key, args.model:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        args.key.parent.mkdir(parents=True, exist_ok=True)
+        args.model.parent.mkdir(parents=True, exist_ok=True)
         if not args.key.exists():
             ge.Key.generate().save(args.key)
-    key, task = ge.Key.load(args.key), f"{args.env} with {args.cipher}"
+    key = ge.Key.load(args.key)
+    task = f"{args.env} with {args.cipher}"
     env = ge.make(args.env, cipher=args.cipher, key=key, output="bits")
     agent = new_agent(env, args.seed)
     if args.evaluate:
@@ -96,26 +123,18 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--env", default="MiniGrid-Empty-Random-6x6-v0")
-    parser.add_argument("--cipher", default="ecb", choices=["none", "shuffle", "ecb", "cbc"])
-    parser.add_argument("--steps", type=int, default=15_000)
-    parser.add_argument(
-        "--key", type=Path, default=Path("runs/sb3_dqn/room.key"), help="made if it is missing"
-    )
-    parser.add_argument("--model", type=Path, default=Path("runs/sb3_dqn/model.npz"))
-    parser.add_argument("--evaluate", action="store_true", help="load the model and do not train")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--json", action="store_true")
-    args = parser.parse_args(argv)
+    args = tyro.cli(Args, args=argv, description=__doc__, config=(tyro.conf.FlagCreatePairsOff,))
     torch.set_num_threads(1)
     try:
         result = run(args)
     except (ValueError, OSError, gym.error.Error) as error:
-        parser.exit(2, f"error: {error}\n")
-    print(
-        json.dumps(result) if args.json else "\n".join(f"{name}: {value}" for name, value in result.items())
-    )
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    if args.json:
+        print(json.dumps(result))
+    else:
+        for name, value in result.items():
+            print(f"{name}: {value}")
 
 
 if __name__ == "__main__":

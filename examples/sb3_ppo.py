@@ -11,9 +11,10 @@ import contextlib
 import functools
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
-import cleanrl_dqn as dqn
+import experiment
+from experiment import Array, check_range
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
@@ -23,19 +24,23 @@ import gym_encrypt as ge
 
 
 @dataclass(frozen=True)
-class Args(dqn.Task):
-    """PPO's settings."""
+class Args(experiment.Task):
+    """PPO's options."""
 
-    num_envs: Annotated[int, "envs stepped together"] = 8
-    rollout: Annotated[int, "steps of each env between updates"] = 64
-    epochs: Annotated[int, "passes over each rollout, in four batches"] = 8
-    entropy: Annotated[float, "the weight of the entropy bonus"] = 0.01
+    num_envs: int = 8
+    """Envs stepped together."""
+    rollout: int = 64
+    """Steps of each env between updates."""
+    epochs: int = 8
+    """Passes over each rollout, in four batches."""
+    entropy: float = 0.01
+    """The weight of the entropy bonus."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(8, math.inf, "rollout")
-        self.require(1, math.inf, "epochs")
-        self.require(0, math.inf, "entropy")
+        check_range("--rollout", self.rollout, 8)
+        check_range("--epochs", self.epochs, 1)
+        check_range("--entropy", self.entropy, 0)
 
 
 class SignedBytes(FlattenExtractor):
@@ -45,11 +50,11 @@ class SignedBytes(FlattenExtractor):
         return super().forward(observations) / 127.5 - 1
 
 
-def train(args: Args, key: ge.Key, monitor: dqn.Monitor) -> PPO:
+def train(args: Args, key: ge.Key, monitor: experiment.Monitor) -> PPO:
     """Train PPO, and return it."""
     # Every env gets the one key that was made outside this factory.
-    factory = functools.partial(ge.make, args.env_id, **args.env_options(key))
-    with contextlib.closing(make_vec_env(factory, args.num_envs)) as envs:
+    make_env = functools.partial(ge.make, args.env_id, **args.env_options(key))
+    with contextlib.closing(make_vec_env(make_env, args.num_envs)) as envs:
         model = PPO(
             "MlpPolicy",
             envs,
@@ -67,15 +72,21 @@ def train(args: Args, key: ge.Key, monitor: dqn.Monitor) -> PPO:
             device="cpu",
         )
 
-        def after_step(variables: dict[str, Any], _: dict[str, Any]) -> bool:
-            for info in variables["infos"]:
+        def greedy_actions(observations: Array) -> Array:
+            actions, _ = model.predict(observations, deterministic=True)
+            return actions
+
+        def after_step(rollout_locals: dict[str, Any], _globals: dict[str, Any]) -> bool:
+            """Tell the monitor of the step, and return whether to go on."""
+            step = model.num_timesteps
+            for info in rollout_locals["infos"]:
                 if "episode" in info:
-                    monitor.episode(model.num_timesteps, info["episode"]["r"], info["episode"]["l"])
-            monitor.step(model.num_timesteps, lambda batch: model.predict(batch, deterministic=True)[0])
-            return model.num_timesteps < args.steps
+                    monitor.record_episode(step, info["episode"]["r"], info["episode"]["l"])
+            monitor.evaluate_if_due(step, greedy_actions)
+            return step < args.steps
 
         return model.learn(args.steps, after_step)
 
 
 if __name__ == "__main__":
-    dqn.main(Args, train, __doc__)
+    experiment.main(Args, train, __doc__)

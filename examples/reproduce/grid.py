@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import cleanrl_dqn as dqn
 import dqn_extensions
 import sb3_ppo
+from experiment import EMPTY_ROOM, Task
 
 from reproduce.baselines import BLIND, OPTIMAL, UNIFORM
 
 Settings = dict[str, Any]
 
-LEARNERS: dict[str, tuple[type[dqn.Task], Callable[..., object]]] = {
+LEARNERS: dict[str, tuple[type[Task], Callable[..., object]]] = {
     "dqn": (dqn_extensions.Args, dqn_extensions.train),
     "ppo": (sb3_ppo.Args, sb3_ppo.train),
 }
@@ -24,7 +22,9 @@ ROOMS = ("5x5", "6x6", "8x8", "16x16")
 STARTS = ("fixed", "random")
 CIPHERS = ("none", "shuffle", "ecb", "cbc")
 LANDER = "lander"
-COMPARED_IN, HARDEST = "6x6-random", "16x16-random"
+# Key lengths, paddings and extensions are compared in one room, and tuned agents in another.
+COMPARISON_ROOM = "6x6-random"
+HARDEST_ROOM = "16x16-random"
 FORMATS: dict[str, Settings] = {
     "pkcs7": {"padding": "pkcs7"},
     "key128": {"key_bits": 128},
@@ -51,18 +51,21 @@ _LARGE_ROOM = {
     "target_every": 50,
 }
 BUDGET: dict[str, Settings] = {
-    **{f"5x5-{start}": {**_SMALL_ROOM, "steps": 48_000} for start in STARTS},
-    **{f"6x6-{start}": {**_SMALL_ROOM, "steps": 64_000} for start in STARTS},
-    **{f"8x8-{start}": {**_SMALL_ROOM, "steps": 80_000} for start in STARTS},
+    "5x5-fixed": {**_SMALL_ROOM, "steps": 48_000},
+    "5x5-random": {**_SMALL_ROOM, "steps": 48_000},
+    "6x6-fixed": {**_SMALL_ROOM, "steps": 64_000},
+    "6x6-random": {**_SMALL_ROOM, "steps": 64_000},
+    "8x8-fixed": {**_SMALL_ROOM, "steps": 80_000},
+    "8x8-random": {**_SMALL_ROOM, "steps": 80_000},
     "16x16-fixed": {**_LARGE_ROOM, "steps": 320_000},
-    HARDEST: {**_LARGE_ROOM, "steps": 160_000},
+    HARDEST_ROOM: {**_LARGE_ROOM, "steps": 160_000},
     LANDER: {**_SHORT, "steps": 120_000, "curve_episodes": 10},
 }
 # The 6x6 room's variants are many, so they get fewer steps than its plain cells, and a control with as many.
-VARIANT_STEPS = {COMPARED_IN: 16_000, HARDEST: 160_000, LANDER: 200_000}
+VARIANT_STEPS = {COMPARISON_ROOM: 16_000, HARDEST_ROOM: 160_000, LANDER: 200_000}
 _TUNED = {"double": True, "dueling": True, "learning_starts": 4000, "target_every": 50}
 TUNED: dict[str, Settings] = {
-    HARDEST: {
+    HARDEST_ROOM: {
         **_TUNED,
         "channels": (),
         "hidden": (128, 64),
@@ -111,32 +114,57 @@ class Cell:
     @property
     def options(self) -> str:
         """The settings as flags of the algorithm's example."""
-        words: list[object] = []
+        words = []
         for name, value in sorted(self.settings.items()):
-            if value is not False:
-                values = () if value is True else value if isinstance(value, tuple) else (value,)
-                words += [f"--{name.replace('_', '-')}", *values]
-        return " ".join(map(str, words))
+            if value is False:
+                continue
+            words.append("--" + name.replace("_", "-"))
+            if isinstance(value, tuple):
+                words.extend(str(number) for number in value)
+            elif value is not True:
+                words.append(str(value))
+        return " ".join(words)
 
-    def args(self, seed: int) -> dqn.Task:
-        kind = dqn.Task if self.is_baseline else LEARNERS[self.algorithm][0]
-        return kind.preset(**self.settings, seed=seed)
+    def args(self, seed: int) -> Task:
+        """All the settings of the run with this seed."""
+        if self.is_baseline:
+            return Task.preset(**self.settings, seed=seed)
+        args_class, _ = LEARNERS[self.algorithm]
+        return args_class.preset(**self.settings, seed=seed)
 
 
 def _variants(place: str, cipher: str) -> Iterator[tuple[str, str, Settings]]:
     """The suffix, algorithm and own settings of each cell with this place and cipher."""
     yield "", "dqn", {}
-    if place == COMPARED_IN and cipher in ("ecb", "cbc"):
+    if place == COMPARISON_ROOM and cipher in ("ecb", "cbc"):
         yield "+control", "dqn", {}
         for name, settings in FORMATS.items():
             yield f"+{name}", "dqn", settings
         for name in EXTENSIONS:
             yield f"+{name}", "dqn", {name: True}
         yield "+ppo", "ppo", {}
-    if (place, cipher) in ((HARDEST, "ecb"), (LANDER, "none"), (LANDER, "ecb")):
+    if (place, cipher) in ((HARDEST_ROOM, "ecb"), (LANDER, "none"), (LANDER, "ecb")):
         yield "+tuned", "dqn", TUNED[place]
-    if (place, cipher) == (HARDEST, "ecb"):
+    if (place, cipher) == (HARDEST_ROOM, "ecb"):
         yield "+ppo", "ppo", {"num_envs": 16, "learning_rate": 1e-3, "gamma": 0.95}
+
+
+def _budget(place: str, algorithm: str, is_variant: bool) -> Settings:
+    """The settings that make a run short."""
+    args_class, _ = LEARNERS[algorithm]
+    budget = args_class.known_settings(BUDGET[place])
+    if is_variant:
+        budget["steps"] = VARIANT_STEPS[place]
+    return budget
+
+
+def _places() -> Iterator[tuple[str, Settings, tuple[str, ...], tuple[str, ...]]]:
+    """The name, env settings, ciphers and baselines of each place."""
+    for room in ROOMS:
+        for start in STARTS:
+            env_settings = {"env_id": f"{EMPTY_ROOM}{room}-v0", "random_start": start == "random"}
+            yield f"{room}-{start}", env_settings, CIPHERS, (UNIFORM, BLIND, OPTIMAL)
+    yield LANDER, {"env_id": "LunarLander-v3"}, ("none", "ecb", "cbc"), (UNIFORM, BLIND)
 
 
 def cells(full: bool = False, steps: int | None = None) -> Iterator[Cell]:
@@ -146,23 +174,15 @@ def cells(full: bool = False, steps: int | None = None) -> Iterator[Cell]:
         full: Use the thesis's presets as they are, in place of the budget.
         steps: Give every run this many steps.
     """
-    for place in [*map("-".join, itertools.product(ROOMS, STARTS)), LANDER]:
-        room, _, start = place.partition("-")
-        env: Settings = {"env_id": f"{dqn.EMPTY_ROOM}{room}-v0", "random_start": start == "random"}
-        ciphers, baselines = list(CIPHERS), [UNIFORM, BLIND, OPTIMAL]
-        if place == LANDER:
-            env = {"env_id": "LunarLander-v3"}
-            ciphers.remove("shuffle")
-            baselines.remove(OPTIMAL)
+    for place, env_settings, ciphers, baselines in _places():
         for name in baselines:
-            yield Cell(f"{place}/{name}", name, env)
+            yield Cell(f"{place}/{name}", name, env_settings)
         for cipher in ciphers:
-            for suffix, algorithm, own in _variants(place, cipher):
-                known = {field.name for field in dataclasses.fields(LEARNERS[algorithm][0])}
-                budget = {} if full else {name: x for name, x in BUDGET[place].items() if name in known}
-                if budget and suffix:
-                    budget["steps"] = VARIANT_STEPS[place]
-                settings = {**env, "cipher": cipher, **budget, **own}
+            for suffix, algorithm, own_settings in _variants(place, cipher):
+                settings = {**env_settings, "cipher": cipher}
+                if not full:
+                    settings.update(_budget(place, algorithm, is_variant=bool(suffix)))
+                settings.update(own_settings)
                 if steps is not None:
                     settings["steps"] = steps
                     if settings.get("learning_starts", 0) > steps // 4:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TENTHS = range(1, 11)
-CURVES = [f"{curve}_{tenth}" for curve in ("training", "greedy") for tenth in TENTHS]
-COLUMNS = ["cell", "seed", "options", *CURVES, "note"]
+TRAINING_COLUMNS = [f"training_{tenth}" for tenth in TENTHS]
+GREEDY_COLUMNS = [f"greedy_{tenth}" for tenth in TENTHS]
+COLUMNS = ["cell", "seed", "options", *TRAINING_COLUMNS, *GREEDY_COLUMNS, "note"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Result:
 
     @property
     def identity(self) -> tuple[str, int, str]:
+        """Two runs that agree in these are the same run."""
         return self.cell, self.seed, self.options
 
 
@@ -45,9 +47,27 @@ def _parse(row: list[str]) -> Result:
         raise ValueError(f"it has {len(row)} fields, not {len(COLUMNS)}")
     cell, seed, options, *fields, note = row
     numbers = tuple(float(field or "nan") for field in fields)
-    if not math.isfinite(numbers[-1]):
-        raise ValueError(f"it has no {CURVES[-1]}")
-    return Result(cell, int(seed), options, numbers[: len(TENTHS)], numbers[len(TENTHS) :], note)
+    training = numbers[: len(TENTHS)]
+    greedy = numbers[len(TENTHS) :]
+    if not math.isfinite(greedy[-1]):
+        raise ValueError(f"it has no {GREEDY_COLUMNS[-1]}")
+    return Result(cell, int(seed), options, training, greedy, note)
+
+
+def _format(number: float) -> str:
+    if math.isnan(number):
+        return ""
+    return f"{number:.4g}"
+
+
+def _filled_rows(text: str) -> list[tuple[int, list[str]]]:
+    """Each row that is not blank, after its line number."""
+    rows = []
+    for line, raw_row in enumerate(csv.reader(io.StringIO(text)), start=1):
+        row = [field.strip() for field in raw_row]
+        if any(row):
+            rows.append((line, row))
+    return rows
 
 
 def read(path: Path) -> list[Result]:
@@ -58,9 +78,11 @@ def read(path: Path) -> list[Result]:
         return []
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8, or pass another --csv.") from None
-    lines = enumerate(([field.strip() for field in row] for row in csv.reader(io.StringIO(text))), 1)
-    rows = [(line, row) for line, row in lines if any(row)]
-    if rows and rows[0][1] != COLUMNS:
+    rows = _filled_rows(text)
+    if not rows:
+        return []
+    _, header = rows[0]
+    if header != COLUMNS:
         raise ValueError(
             f"{path} does not start with the header {','.join(COLUMNS[:4])},...,{COLUMNS[-1]}. "
             "Save it with commas and those columns, or pass another --csv."
@@ -86,11 +108,12 @@ def append(path: Path, results: Iterable[Result]) -> None:
         text = file.read()
         if text and not text.endswith("\n"):
             file.write("\n")
+        # A spreadsheet saves an empty file as a byte order mark, line ends and commas.
         if not text.strip("\ufeff\r\n\t ,"):
             writer.writerow(COLUMNS)
         file.flush()
         for result in results:
-            numbers = ("" if math.isnan(x) else f"{x:.4g}" for x in (*result.training, *result.greedy))
-            writer.writerow([*result.identity, *numbers, result.note])
+            fields = [_format(number) for number in result.training + result.greedy]
+            writer.writerow([*result.identity, *fields, result.note])
             file.flush()
             os.fsync(file.fileno())

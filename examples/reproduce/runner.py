@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-import cleanrl_dqn as dqn
+import experiment
 import numpy as np
 
 import gym_encrypt as ge
@@ -17,14 +17,20 @@ def run(cell: Cell, seed: int) -> Result:
     """Train the cell's agent, or work out its baseline."""
     args = cell.args(seed)
     if cell.is_baseline:
-        score, chances = baseline(cell.algorithm, args)
-        note = "" if chances is None else " ".join(f"{chance:.3f}" for chance in chances)
-        blank = (math.nan,) * dqn.EVALUATIONS
-        return Result(cell.name, seed, cell.options, blank, (*blank[1:], score), note)
+        mean_return, chances = baseline(cell.algorithm, args)
+        note = ""
+        if chances is not None:
+            note = " ".join(f"{chance:.3f}" for chance in chances)
+        training = (math.nan,) * experiment.EVALUATIONS
+        greedy = (*training[:-1], mean_return)
+        return Result(cell.name, seed, cell.options, training, greedy, note)
+
     # Anyone can derive this key, which makes the run repeatable. A key that guards data must be generated.
     key = ge.Key(np.random.default_rng(seed).bytes(args.key_bits // 8))
     _, train = LEARNERS[cell.algorithm]
-    with dqn.one_fast_thread():
-        monitor = dqn.Monitor(args, key)
+    with experiment.one_fast_thread():
+        monitor = experiment.Monitor(args, key)
         train(args, key, monitor)
-    return Result(cell.name, seed, cell.options, tuple(monitor.training), tuple(monitor.greedy))
+    training = tuple(monitor.training_returns)
+    greedy = tuple(monitor.greedy_returns)
+    return Result(cell.name, seed, cell.options, training, greedy)

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from cleanrl_dqn import Array
+from experiment import Array
+from scipy.special import stdtrit
 
 from reproduce.baselines import OPTIMAL
 from reproduce.grid import Cell
 from reproduce.results import Result
 
-
-@functools.cache
-def student_t(freedom: int) -> float:
-    """The factor of a 95% interval. With t = sqrt(freedom) tan(angle), the density is a power of cos."""
-    edges = np.linspace(0, math.pi / 2, 100_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(0.95, mass / mass[-1], edges[1:]))
+HEADER = ["Cell", "Seeds", "Training, last tenth", "Greedy", "Worst seed", "Of optimal", "Greedy, all tenths"]
 
 
 def interval(values: Array) -> tuple[float, float]:
     """The mean of the values that are not NaN, and half the width of its 95% interval."""
     values = values[~np.isnan(values)]
-    if len(values) < 2:
-        return float(values[0]) if len(values) else math.nan, math.nan
-    return float(values.mean()), student_t(len(values) - 1) * float(values.std(ddof=1)) / math.sqrt(
-        len(values)
-    )
+    count = len(values)
+    if count == 0:
+        return math.nan, math.nan
+    if count == 1:
+        return float(values[0]), math.nan
+    # This is scipy.stats.t.ppf, without the seconds that scipy.stats takes to import.
+    student_t = stdtrit(count - 1, 0.975)
+    standard_error = values.std(ddof=1) / math.sqrt(count)
+    return float(values.mean()), float(student_t * standard_error)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,8 @@ class Curves:
     greedy: Array
 
     @property
-    def final(self) -> float:
+    def final_return(self) -> float:
+        """The greedy return at the end, as the mean over seeds."""
         return float(self.greedy[:, -1].mean())
 
 
@@ -50,30 +49,44 @@ def collect(cells: Iterable[Cell], results: list[Result]) -> dict[str, Curves]:
     """The curves of each cell that has run. Runs under other options are left out."""
     found = {}
     for cell in cells:
-        wanted = cell.name, cell.options
-        if runs := [run for run in results if (run.cell, run.options) == wanted]:
-            found[cell.name] = Curves(
-                cell, np.array([run.training for run in runs]), np.array([run.greedy for run in runs])
-            )
+        options = cell.options
+        runs = [run for run in results if run.cell == cell.name and run.options == options]
+        if runs:
+            training = np.array([run.training for run in runs])
+            greedy = np.array([run.greedy for run in runs])
+            found[cell.name] = Curves(cell, training, greedy)
     return found
 
 
-def _figure(values: Array) -> str:
-    mean, half = interval(values)
-    digits = 0 if abs(mean) > 1 or half > 5 else 3
-    return " ± ".join(f"{x:.{digits}f}" for x in (mean, half) if not math.isnan(x))
+def _format_interval(values: Array) -> str:
+    mean, margin = interval(values)
+    if math.isnan(mean):
+        return ""
+    # A room's returns lie from 0 to 1, and LunarLander's in the hundreds.
+    is_large = abs(mean) > 1 or margin > 5
+    digits = 0 if is_large else 3
+    if math.isnan(margin):
+        return f"{mean:.{digits}f}"
+    return f"{mean:.{digits}f} ± {margin:.{digits}f}"
 
 
 def table(curves: dict[str, Curves]) -> str:
     """One line of Markdown for each cell."""
-    rows = [
-        ["Cell", "Seeds", "Training, last tenth", "Greedy", "Worst seed", "Of optimal", "Greedy, all tenths"]
-    ]
-    rows.append(["---"] * len(rows[0]))
+    rows = [HEADER, ["---"] * len(HEADER)]
     for name, runs in curves.items():
+        final_returns = runs.greedy[:, -1]
         optimal = curves.get(f"{runs.cell.place}/{OPTIMAL}")
-        last = runs.greedy[:, -1]
-        figures = [_figure(values) for values in (runs.training[:, -1], last, last.min(keepdims=True))]
-        share = f"{runs.final / optimal.final:.1%}" if optimal else ""
-        rows.append([name, str(len(last)), *figures, share, _figure(runs.greedy.mean(1))])
+        share_of_optimal = ""
+        if optimal:
+            share_of_optimal = f"{runs.final_return / optimal.final_return:.1%}"
+        row = [
+            name,
+            str(len(final_returns)),
+            _format_interval(runs.training[:, -1]),
+            _format_interval(final_returns),
+            _format_interval(final_returns.min(keepdims=True)),
+            share_of_optimal,
+            _format_interval(runs.greedy.mean(1)),
+        ]
+        rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

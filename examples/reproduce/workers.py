@@ -27,14 +27,17 @@ class RayBackend(joblib.ParallelBackendBase):  # type: ignore[misc]
 
     def __init__(self, ray: Any) -> None:
         super().__init__(nesting_level=0)
-        self._ray, self._call = ray, ray.remote(lambda batch: batch())
+        self._ray = ray
+        self._run_batch = ray.remote(lambda batch: batch())
 
     def effective_n_jobs(self, n_jobs: int) -> int:
+        if n_jobs <= 0:
+            n_jobs = int(self._ray.cluster_resources().get("CPU", 0))
         # Given one job, joblib would run it in this process.
-        return max(2, n_jobs if n_jobs > 0 else int(self._ray.cluster_resources().get("CPU", 0)))
+        return max(2, n_jobs)
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None]) -> Future[Any]:
-        future: Future[Any] = self._call.remote(func).future()
+        future: Future[Any] = self._run_batch.remote(func).future()
         future.add_done_callback(callback)
         return future
 
@@ -54,9 +57,10 @@ def _cluster(address: str) -> Iterator[RayBackend]:
         import ray
     except ImportError:
         raise ValueError("--ray needs Ray. Install it with: pip install ray") from None
-    examples = {"working_dir": str(Path(__file__).parents[1]), "excludes": ["__pycache__", "*.csv", "*.key"]}
+    examples = Path(__file__).parents[1]
+    runtime_env = {"working_dir": str(examples), "excludes": ["__pycache__", "*.csv", "*.key"]}
     try:
-        ray.init(address, runtime_env=examples, logging_level=logging.ERROR)
+        ray.init(address, runtime_env=runtime_env, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise ValueError(
             f"No Ray cluster answers at {address}. Check the address with: ray status"
@@ -69,6 +73,9 @@ def _cluster(address: str) -> Iterator[RayBackend]:
 
 def run_all(runs: Sequence[tuple[Cell, int]], jobs: int, ray_address: str | None) -> Iterator[Result]:
     """Yield each run's result when it ends. ``jobs`` is -1 for all cores."""
-    with _cluster(ray_address) if ray_address else contextlib.nullcontext("loky") as backend:
+    with contextlib.ExitStack() as stack:
+        backend: str | RayBackend = "loky"
+        if ray_address:
+            backend = stack.enter_context(_cluster(ray_address))
         parallel = joblib.Parallel(jobs, backend, return_as="generator_unordered", batch_size=1)
         yield from parallel(joblib.delayed(run)(cell, seed) for cell, seed in runs)

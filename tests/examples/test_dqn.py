@@ -4,9 +4,12 @@ import sys
 from pathlib import Path
 
 import cleanrl_dqn as dqn
+import dqn_extensions
+import experiment
 import numpy as np
 import pytest
 import torch
+from fast_convolutions import Convolutions
 
 import gym_encrypt as ge
 
@@ -61,36 +64,63 @@ def test_presets_give_the_published_networks_and_no_iv(env_id, layers):
 
 def test_convolutions_equal_torchs_with_their_gradients():
     torch.manual_seed(0)
-    fast = dqn.Convolutions((5, 7), (3, 4)).double()
+    fast = Convolutions((5, 7), (3, 4)).double()
     pictures = torch.randn(6, 1, 5, 7).double()
     expected = fast.layers[1](fast.layers[0](pictures).relu()).relu().flatten(1)
     actual = fast(pictures.flatten(1))
     assert expected.count_nonzero() > 50
     torch.testing.assert_close(actual, expected)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(x.square().sum(), fast.parameters()) for x in (actual, expected))
-    )
+    actual_gradients = torch.autograd.grad(actual.square().sum(), fast.parameters())
+    expected_gradients = torch.autograd.grad(expected.square().sum(), fast.parameters())
+    torch.testing.assert_close(actual_gradients, expected_gradients)
 
 
 @pytest.mark.parametrize("num_envs", [1, 4])
-def test_replay_holds_the_true_last_observation_and_bootstraps_through_truncation(num_envs):
+def test_replay_holds_the_true_last_observation_and_bootstraps_through_truncation(num_envs, monkeypatch):
     args = dqn.Args(steps=2000, learning_starts=1999, num_envs=num_envs, **BRIEF)
-    replay = dqn.train(args, KEY, dqn.Monitor(args, KEY)).replay
-    observations, actions, rewards, outcomes, discounts = (
-        column[:2000:num_envs] for column in replay.columns
-    )
-    assert observations.dtype == outcomes.dtype == np.uint8
+    replay = dqn.ReplayBuffer(args.steps, (4, 4), dqn.choose_device(args))
+    monkeypatch.setattr(dqn, "ReplayBuffer", lambda *_: replay)
+    dqn.train(args, KEY, experiment.Monitor(args, KEY))
+    assert replay.observations.dtype == replay.next_observations.dtype == np.uint8
     env = ge.make(ROOM, **args.env_options(KEY))
     env.reset()
     ends = set()
-    for action, reward, outcome, discount in zip(actions, rewards, outcomes, discounts, strict=True):
-        expected, paid, terminated, truncated, _ = env.step(action)
-        assert (outcome == expected).all()
-        assert (reward, discount) == pytest.approx((paid, 0 if terminated else 0.9))
+    for row in range(0, args.steps, num_envs):
+        observation, reward, terminated, truncated, _ = env.step(replay.actions[row])
+        assert (replay.next_observations[row] == observation).all()
+        assert replay.rewards[row] == pytest.approx(reward)
+        assert replay.discounts[row] == pytest.approx(0 if terminated else 0.9)
         if terminated or truncated:
             ends.add(terminated)
             env.reset()
     assert ends == {True, False}
+
+
+def test_the_extensions_with_no_flag_are_the_plain_dqn():
+    # Short, but the replay wraps, episodes end, and the target is copied.
+    settings = {"steps": 440, "num_envs": 4, "replay_size": 200, "learning_starts": 300, "target_every": 5}
+    settings |= {"inputs": "standard", "epsilon_decay": 0.7, "device": "cpu", **BRIEF}
+    weights = []
+    for example in (dqn, dqn_extensions):
+        args = example.Args(**settings)
+        network = example.train(args, KEY, experiment.Monitor(args, KEY))
+        weights.append(network.state_dict())
+    plain, extended = weights
+    torch.testing.assert_close(extended, plain, rtol=0, atol=0)
+
+
+def test_the_env_chooses_the_preset_and_a_flag_overrides_one_setting():
+    flags = "--steps 200000 --env-id LunarLander-v3 --cipher ecb"
+    args = experiment.parse_args(dqn.Args, argv=flags.split())
+    assert args.hidden == (128, 128, 128)
+    # The class's own default, given as a flag, still wins over the preset's 500,000.
+    assert args.steps == 200_000
+
+
+def test_there_is_no_default_cipher(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        experiment.parse_args(dqn.Args, argv=["--env-id", ROOM])
+    assert "--cipher" in capsys.readouterr().err
 
 
 def test_stopping_loops_does_not_change_the_return():
@@ -99,9 +129,10 @@ def test_stopping_loops_does_not_change_the_return():
     def policy(batch):
         return np.where(batch[:, 0] < 64, 1, 2)
 
-    assert (
-        0 < dqn.evaluate(policy, envs, stop_loops=True) == dqn.evaluate(policy, envs, stop_loops=False) < 0.9
-    )
+    stopped_early = experiment.evaluate(policy, envs, stop_loops=True)
+    played_out = experiment.evaluate(policy, envs, stop_loops=False)
+    assert stopped_early == played_out
+    assert 0 < played_out < 0.9
 
 
 @pytest.mark.parametrize(
@@ -122,7 +153,7 @@ def test_bad_input_is_named_and_nothing_is_lost(flags, message, tmp_path, monkey
     Path("kept.csv").write_text("kept")
     monkeypatch.setattr(sys, "argv", f"dqn --env-id {ROOM} --cipher ecb --steps 10 {flags}".split())
     with pytest.raises(SystemExit, match="2"):
-        dqn.main(dqn.Args, dqn.train, None)
+        experiment.main(dqn.Args, dqn.train, None)
     assert message in capsys.readouterr().err
     assert Path("kept.csv").read_text() == "kept"
 

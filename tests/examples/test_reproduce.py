@@ -2,7 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
-import cleanrl_dqn as dqn
+import experiment
 import numpy as np
 import pytest
 from reproduce import baselines, cli, grid, plots, results, runner, summary
@@ -19,7 +19,8 @@ def published():
 
 
 def brief_run(seed):
-    return runner.run(cli.select(list(grid.cells(steps=400)), ["5x5-random/ecb"])[-1], seed)
+    cells = {cell.name: cell for cell in grid.cells(steps=400)}
+    return runner.run(cells["5x5-random/ecb"], seed)
 
 
 def test_the_grid_writes_runs_and_plots_and_resumes(script, tmp_path, monkeypatch):
@@ -63,18 +64,26 @@ def test_full_has_the_published_settings():
 def test_a_cells_options_are_flags_of_its_example():
     for cell in grid.cells():
         if not cell.is_baseline:
-            kind = type(cell.args(0))
-            assert kind.preset(**vars(dqn.parser_for(kind).parse_args(cell.options.split()))) == cell.args(0)
+            args = cell.args(0)
+            assert experiment.parse_args(type(args), argv=cell.options.split()) == args
+
+
+def test_only_takes_several_cells_and_can_be_repeated(capsys):
+    cli.main(["--list", "--only", "lander/ecb", "lander/cbc", "--only", "lander/none"])
+    names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert names == ["lander/uniform", "lander/blind", "lander/none", "lander/ecb", "lander/cbc"]
 
 
 def test_exact_baselines_agree_with_play():
-    task = dqn.Task(random_start=True, eval_episodes=400)
+    task = experiment.Task(random_start=True, eval_episodes=400)
     best, chances = baselines.baseline("blind", task)
-    assert baselines.sampled(task, chances, 400) == pytest.approx(best, abs=0.03)
+    assert baselines.sampled_return(task, chances, 400) == pytest.approx(best, abs=0.03)
     room = baselines.Room(task)
-    assert all(room.blind(other) <= best + 1e-4 for other in np.random.default_rng(0).dirichlet([1] * 3, 200))
+    for other_chances in np.random.default_rng(0).dirichlet([1] * 3, 200):
+        assert room.blind_return(other_chances) <= best + 1e-4
     # Five steps forward, a turn, and five more.
-    assert baselines.Room(dqn.Task("MiniGrid-Empty-8x8-v0")).optimal() == pytest.approx(1 - 0.9 * 11 / 256)
+    large_room = baselines.Room(experiment.Task("MiniGrid-Empty-8x8-v0"))
+    assert large_room.optimal_return() == pytest.approx(1 - 0.9 * 11 / 256)
 
 
 @pytest.mark.parametrize("count", [2, 3, 10])
@@ -119,6 +128,7 @@ def test_a_resaved_file_reads_the_same_and_can_be_added_to(save, tmp_path):
     ("flags", "damage", "message"),
     [
         ("--only 7x7*", str, "No cell matches"),
+        ("--only", str, "--only needs"),
         ("--seeds 0", str, "must be 1 or more"),
         ("--steps 5", str, "--steps must be"),
         ("--full --no-run --only nothing", str, "--list"),
@@ -129,7 +139,8 @@ def test_a_resaved_file_reads_the_same_and_can_be_added_to(save, tmp_path):
 )
 def test_bad_input_is_named_and_the_file_is_kept(flags, damage, message, tmp_path, capsys):
     path = Path(shutil.copy(PUBLISHED, tmp_path))
-    path.write_text(text := damage(path.read_text()))
+    text = damage(path.read_text())
+    path.write_text(text)
     with pytest.raises(SystemExit, match="2"):
         cli.main(["--csv", str(path), *flags.split()])
     assert message in capsys.readouterr().err
