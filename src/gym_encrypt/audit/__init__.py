@@ -15,7 +15,7 @@ from gym_encrypt.wrappers.undo import layers_of
 with needs_extra("audit"):
     from gym_encrypt.audit.bypasses import final_measure, info_measure, spec_measure
     from gym_encrypt.audit.findings import CHANNELS, AuditReport, Channel, Measure, choose_channels
-    from gym_encrypt.audit.history import action_and_reward_measures, episode_end_measure
+    from gym_encrypt.audit.history import HISTORY_STEPS, action_and_reward_measures, episode_end_measure
     from gym_encrypt.audit.observations import observation_measures
     from gym_encrypt.audit.page import to_html
     from gym_encrypt.audit.probe import Probe
@@ -72,7 +72,8 @@ def audit(
     if "observations" in chosen:
         measures += observation_measures(rollout, probe, figures)
     if "actions" in chosen or "rewards" in chosen:
-        measures += action_and_reward_measures(rollout, probe, figures)
+        early_probe = Probe(rollout, labelled, seed, first=HISTORY_STEPS)
+        measures += action_and_reward_measures(rollout, probe, early_probe, figures)
     if "episode_ends" in chosen:
         measures.append(episode_end_measure(rollout, probe))
     if "info" in chosen:

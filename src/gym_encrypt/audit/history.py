@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 
-from gym_encrypt.audit.findings import ALPHA, Measure
-from gym_encrypt.audit.probe import EARLY_STEPS, Probe, unit_matrix
+from gym_encrypt.audit.findings import Channel, Measure
+from gym_encrypt.audit.probe import Probe, unit_matrix
 from gym_encrypt.audit.rollout import Rollout
 from gym_encrypt.audit.statistics import groups_in_order, swap_test
 from gym_encrypt.transforms import Array
+
+HISTORY_STEPS = 8
+"""How many past actions or rewards a probe sees one by one."""
 
 _NOTHING = -1
 
@@ -23,49 +28,51 @@ def _history(values: Array, probe: Probe) -> Array:
     # A last step gets another step's value as its next, as a gap there would show that the episode ends.
     any_step = np.random.default_rng(0).choice(steps[played], len(steps))
     columns = [scaled[np.where(np.roll(played, -1), steps + 1, any_step)]]
-    for age in range(EARLY_STEPS):
+    for age in range(HISTORY_STEPS):
         columns.append(np.where((probe.step_numbers > age)[:, None], scaled[steps - age], _NOTHING))
     columns.append(np.concatenate([scaled[episode].cumsum(axis=0) for episode in probe.episodes]))
     return np.column_stack([*columns, probe.step_numbers])
 
 
-def _test(features: Array, probe: Probe) -> tuple[Array, float]:
-    """The guesses from ``features``, and their p-value.
+def _strongest(measures: list[Measure]) -> Measure:
+    """The measure with the most evidence of a leak, corrected for that choice; or else the first."""
+    best = min(measures, key=lambda measure: measure.p_value)
+    shown = best if best.leak else measures[0]
+    return dataclasses.replace(shown, p_value=min(1.0, len(measures) * best.p_value))
 
-    The features hold the whole history of an episode's first steps, so these are also tested alone.
+
+def action_and_reward_measures(
+    rollout: Rollout, probe: Probe, early_probe: Probe, figures: dict[str, float]
+) -> list[Measure]:
+    """What actions tell, and what rewards tell.
+
+    The features hold the whole history of an episode's first steps only, so ``early_probe`` tries those.
     """
-    guesses = probe.guess(features, favour_early_steps=True)
-    p_values = probe.p_value(guesses), probe.p_value(guesses, first=EARLY_STEPS)
-    return guesses, min(1.0, len(p_values) * min(p_values))
 
+    def read_state(channel: Channel, features: Array, source: str) -> list[Measure]:
+        measures = []
+        for each in probe, early_probe:
+            guesses = each.guess(features)
+            name = f"State from {channel}"
+            measures.append(each.measure(name, channel, guesses, each.p_value(guesses), source))
+        return measures
 
-def action_and_reward_measures(rollout: Rollout, probe: Probe, figures: dict[str, float]) -> list[Measure]:
-    """The probe on actions, and that on rewards."""
-    flat_actions = unit_matrix(rollout.actions)
-    actions = _history(flat_actions, probe)
-    rewards = _history(np.array(rollout.rewards)[:, None], probe)
-    action_guesses, action_p = _test(actions, probe)
-    reward_guesses, reward_p = _test(rewards, probe)
-    # Few samples can show an interplay only among few columns: here the next and the latest of each.
-    nearest = np.hstack([actions[:, : 2 * flat_actions.shape[1]], rewards[:, :2]])
-    joint_guesses, joint_p = _test(nearest, probe)
-    all_guesses = action_guesses, reward_guesses, joint_guesses
-    figures["probe_without_observations"] = max(map(probe.accuracy, all_guesses))
+    actions = unit_matrix(rollout.actions)
+    rewards = np.array(rollout.rewards)[:, None]
+    action_history = _history(actions, probe)
+    reward_history = _history(rewards, probe)
+    from_actions = read_state("actions", action_history, "actions")
+    from_rewards = read_state("rewards", reward_history, "rewards")
+    figures["probe_without_observations"] = max(from_actions[0].value, from_rewards[0].value)
 
     # Rewards may tell the state only together with the actions, as in "1 if the action is the state".
-    # That is their doing if they vary, and if the actions alone give no hint.
-    source = "rewards"
-    rewards_vary = len(np.unique(np.array(rollout.rewards)[probe.step_numbers > 0])) > 1
-    if rewards_vary and action_p > ALPHA and joint_p < reward_p:
-        source = "rewards with their actions"
-        reward_guesses = joint_guesses
-        reward_p = joint_p
-    # The better of two tests was taken.
-    reward_p = min(1.0, 2 * reward_p)
-    return [
-        probe.measure("State from actions", "actions", action_guesses, action_p, "actions"),
-        probe.measure("State from rewards", "rewards", reward_guesses, reward_p, source),
-    ]
+    # That is their doing if they vary, and if the actions alone tell nothing.
+    rewards_vary = len(np.unique(rewards[probe.step_numbers > 0])) > 1
+    if rewards_vary and not any(measure.leak for measure in from_actions):
+        # Few samples can show an interplay only among few columns: here the next and the latest of each.
+        nearest = np.hstack([action_history[:, : 2 * actions.shape[1]], reward_history[:, :2]])
+        from_rewards += read_state("rewards", nearest, "rewards with their actions")
+    return [_strongest(from_actions), _strongest(from_rewards)]
 
 
 def episode_end_measure(rollout: Rollout, probe: Probe) -> Measure:

@@ -15,8 +15,6 @@ from gym_encrypt.audit.rollout import Rollout
 from gym_encrypt.audit.statistics import groups_of_like_length, share, swap_test
 from gym_encrypt.transforms import Array
 
-EARLY_STEPS = 8
-
 _MOST_CLASSES = 256
 _REGIONS = 8
 _LIMIT = 1e30
@@ -36,12 +34,12 @@ def unit_matrix(rows: Sequence[Array] | Array) -> Array:
     return matrix
 
 
-def _label(rollout: Rollout) -> tuple[Array, str]:
-    """A class for each state, and what the classes mean."""
-    states = unit_matrix(rollout.states)
+def _label(rollout: Rollout, steps: Array) -> tuple[Array, str]:
+    """A class for the state at each of ``steps``, and what the classes mean."""
+    states = unit_matrix([rollout.states[step] for step in steps])
     if rollout.is_room:
         return np.unique(states[:, :2], axis=0, return_inverse=True)[1].ravel(), "the position"
-    kinds, labels = np.unique(rollout.state_digests, return_inverse=True)
+    kinds, labels = np.unique(np.array(rollout.state_digests)[steps], return_inverse=True)
     if len(kinds) <= _MOST_CLASSES:
         return labels, "the state"
     with warnings.catch_warnings():
@@ -55,37 +53,42 @@ def _label(rollout: Rollout) -> tuple[Array, str]:
 class Probe:
     """Trains on ``labelled`` samples of the even episodes, and is tested on the odd ones.
 
+    Args:
+        rollout: The play.
+        labelled: How many true states it is told.
+        seed: Fixes which ones.
+        first: Use only so many steps of each episode.
+
     Attributes:
-        labels: The class of each step's state.
-        target: What the classes mean.
-        episodes: The indices of each episode's steps.
+        episodes: The indices of each episode's steps, as far as they are used.
         test_episodes: Those of the episodes on which the probe is tested.
+        labels: The class of the state at each step that is used.
         step_numbers: Each step's number within its episode.
     """
 
-    def __init__(self, rollout: Rollout, labelled: int, seed: int | None) -> None:
-        self.labels, self.target = _label(rollout)
+    def __init__(self, rollout: Rollout, labelled: int, seed: int | None, first: int | None = None) -> None:
         self._episode_numbers = np.array(rollout.episodes)
         starts = np.flatnonzero(np.diff(self._episode_numbers)) + 1
-        self.episodes = np.split(np.arange(len(self.labels)), starts)
+        whole_episodes = np.split(np.arange(len(rollout.episodes)), starts)
+        self.step_numbers = np.concatenate([np.arange(len(episode)) for episode in whole_episodes])
+        self.episodes = [episode[:first] for episode in whole_episodes]
         self.test_episodes = self.episodes[1::2]
-        self.step_numbers = np.concatenate([np.arange(len(episode)) for episode in self.episodes])
         self._test = np.concatenate(self.test_episodes)
+        self._train = np.random.default_rng(seed).permutation(np.concatenate(self.episodes[::2]))[:labelled]
 
-        pool = np.concatenate(self.episodes[::2])
-        count = min(labelled, len(pool))
-        random = np.random.default_rng(seed)
-        self._train = random.choice(pool, count, replace=False)
-        weights = 1 / (1 + self.step_numbers[pool])
-        self._early_train = random.choice(pool, count, replace=False, p=weights / weights.sum())
+        used = np.concatenate(self.episodes)
+        self.labels = np.zeros(len(rollout.episodes), int)
+        self.labels[used], self._target = _label(rollout, used)
+        if first is not None:
+            self._target += f" in an episode's first {first} steps"
 
-    def guess(self, features: Array, favour_early_steps: bool = False) -> Array:
-        """A label for each step, from its row of ``features``."""
-        train = self._early_train if favour_early_steps else self._train
+    def guess(self, features: Array) -> Array:
+        """A label for each test step, from its row of ``features``. The other steps get -1."""
+        model = ExtraTreesClassifier(random_state=0)
         with warnings.catch_warnings():
             # Few samples of many classes are the point.
             warnings.filterwarnings("ignore", "The number of unique classes")
-            model = ExtraTreesClassifier(random_state=0).fit(features[train], self.labels[train])
+            model.fit(features[self._train], self.labels[self._train])
         guesses = np.full_like(self.labels, -1)
         guesses[self._test] = model.predict(features[self._test])
         return guesses
@@ -98,16 +101,9 @@ class Probe:
         """The accuracy of always giving the commonest of the labelled samples."""
         return self.accuracy(np.full_like(self.labels, np.bincount(self.labels[self._train]).argmax()))
 
-    def _chance(self, guesses: Array, steps: Array) -> float:
-        """The accuracy at ``steps`` of a guess that was made at the same step of any episode."""
-        numbers = self.step_numbers[steps]
-        guessed = np.zeros((numbers.max() + 1, self.labels.max() + 1))
-        np.add.at(guessed, (numbers, guesses[steps]), 1)
-        return float(np.mean(guessed[numbers, self.labels[steps]] / np.bincount(numbers)[numbers]))
-
-    def p_value(self, guesses: Array, first: int | None = None) -> float:
-        """The chance of guesses as good in the ``first`` steps of each episode, if they tell nothing."""
-        return swap_test(guesses, self.labels, groups_of_like_length(self.test_episodes), first)
+    def p_value(self, guesses: Array) -> float:
+        """The chance of guesses as good, if they tell nothing."""
+        return swap_test(guesses, self.labels, groups_of_like_length(self.test_episodes))
 
     def measure(
         self,
@@ -124,11 +120,12 @@ class Probe:
             return Measure.not_examined(name, channel, reason)
         hits = (guesses == self.labels)[self._test]
         value, interval = share(hits, self._episode_numbers[self._test])
-        early = self._test[self.step_numbers[self._test] < EARLY_STEPS]
-        early_chance = self._chance(guesses, early)
-        early_accuracy = np.mean(guesses[early] == self.labels[early])
-        detail = (
-            f"Guesses {self.target} from {source}. Chance is {self._chance(guesses, self._test):.1%}. In an "
-            f"episode's first {EARLY_STEPS} steps: {early_accuracy:.1%} against {early_chance:.1%}."
-        )
+        detail = f"From {source}, guesses {self._target}. Chance is {self._chance(guesses):.1%}."
         return Measure(name, value, interval, control, p_value, detail, channel)
+
+    def _chance(self, guesses: Array) -> float:
+        """The accuracy of a guess that was made at the same step of any test episode."""
+        numbers = self.step_numbers[self._test]
+        guessed = np.zeros((numbers.max() + 1, self.labels.max() + 1))
+        np.add.at(guessed, (numbers, guesses[self._test]), 1)
+        return float(np.mean(guessed[numbers, self.labels[self._test]] / np.bincount(numbers)[numbers]))

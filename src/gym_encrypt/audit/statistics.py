@@ -47,7 +47,7 @@ def groups_of_like_length(episodes: Sequence[Array]) -> list[list[Array]]:
     return groups
 
 
-def swap_test(guesses: Array, truth: Array, groups: list[list[Array]], first: int | None = None) -> float:
+def swap_test(guesses: Array, truth: Array, groups: list[list[Array]]) -> float:
     """The chance of as many right guesses, if an episode's guesses fit any other episode as well.
 
     It is an exact permutation test that swaps whole episodes. So it holds however alike the steps of an
@@ -57,12 +57,11 @@ def swap_test(guesses: Array, truth: Array, groups: list[list[Array]], first: in
         guesses: The guessed label of each step.
         truth: The true label of each step.
         groups: The episodes that are swapped with each other, each as the indices of its steps.
-        first: Count only so many steps of each episode.
     """
     observed = 0
     chances = np.ones(1)
     for group in groups:
-        length = min(len(episode[:first]) for episode in group)
+        length = min(map(len, group))
         steps = np.array([episode[:length] for episode in group])
         # Row i and column j count the guesses for episode i that are right for episode j.
         hits = (guesses[steps][:, None] == truth[steps]).sum(axis=2)
