@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import os
 import weakref
 from pathlib import Path
@@ -28,7 +29,7 @@ def derive(material: bytes, label: str, length: int) -> bytes:
     return HKDF(SHA256(), length, salt=None, info=f"gym-encrypt/v1/{label}".encode()).derive(material)
 
 
-class SecretKey:
+class SecretKey(abc.ABC):
     """What :class:`Key` and ``HEKey`` share: they are immutable, and known by their fingerprint."""
 
     def __init__(self, fingerprint: str) -> None:
@@ -36,9 +37,9 @@ class SecretKey:
         _held[id(self)] = self
 
     @classmethod
+    @abc.abstractmethod
     def load(cls, path: StrPath) -> SecretKey:
         """Read a key's file."""
-        raise NotImplementedError
 
     @property
     def fingerprint(self) -> str:

@@ -100,6 +100,15 @@ def test_dense_final_observations_stay_dense_and_are_marked(ended, keep_shape):
     np.testing.assert_array_equal(plain[ended], inner.finals[ended])
 
 
+def test_a_step_may_give_only_some_of_the_envs():
+    inner = DenseFinals([True, False])
+    inner.observation_space = gym.vector.utils.batch_space(inner.single_observation_space, 2)
+    inner.num_envs = 8
+    envs = ge.vector.AESECB(inner, KEY)
+    observations, *_, info = envs.step(None)
+    assert observations.shape == info["final_obs"].shape == envs.observation_space.shape == (2, 16)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"), [("ToFloat", ()), ("AESECB", (KEY,)), ("AESCBC", (KEY, True))]
 )

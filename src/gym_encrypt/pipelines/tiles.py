@@ -75,7 +75,7 @@ class RoomWrapper(gym.ObservationWrapper[Array, Any, Any], gym.utils.RecordConst
             number = int(action) if isinstance(action, _NUMPY) and not action.ndim else action
             view, reward, terminated, truncated, info = self.env.step(number)
         finally:
-            # Another thread's step may have removed it. contextlib.suppress would cost a twentieth of a step.
+            # Another thread's step may have removed it. A plain try is quicker than contextlib.suppress.
             try:  # noqa: SIM105
                 del self._room.gen_obs
             except AttributeError:

@@ -40,7 +40,11 @@ def refuse_to_rebuild(**kwargs: Any) -> NoReturn:
 
 def _batch_size(env: VectorEnv) -> int:
     """How many observations a step gives. ALE can give those of only some of its envs."""
-    return int(getattr(env.unwrapped, "batch_size", env.num_envs))
+    batched = getattr(env, "observation_space", None)
+    shape = getattr(batched, "shape", None)
+    if shape and shape[1:] == env.single_observation_space.shape:
+        return int(shape[0])
+    return env.num_envs
 
 
 def _is_dense(finals: Any) -> bool:
