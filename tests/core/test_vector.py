@@ -82,7 +82,7 @@ class DenseFinals(gym.vector.VectorEnv):
         self.finals = np.random.default_rng(0).integers(256, size=(self.num_envs, 4, 4), dtype=np.uint8)
 
     def step(self, actions):
-        terminated = self.ended & (np.arange(self.num_envs) == 0)
+        terminated = self.ended & (np.arange(len(self.ended)) == 0)
         truncated = self.ended & ~terminated
         return 0 * self.finals, np.zeros(self.num_envs), terminated, truncated, {"final_obs": self.finals}
 
