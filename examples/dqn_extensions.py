@@ -220,6 +220,10 @@ class Agent:
         self.q_network = make_network(args, shape, action_count).to(device)
         self.target_network = copy.deepcopy(self.q_network).requires_grad_(False)
         self.optimizer = torch.optim.Adam(self.q_network.parameters(), args.learning_rate, fused=True)
+        # Listed once, as a soft target walks through them in every update.
+        self._weight_pairs = list(
+            zip(self.target_network.parameters(), self.q_network.parameters(), strict=True)
+        )
 
         self.replay: dqn.ReplayBuffer
         if args.n_step > 1:
@@ -349,9 +353,8 @@ class Agent:
 
     def update_target(self) -> None:
         if self.args.soft_target:
-            pairs = zip(self.target_network.parameters(), self.q_network.parameters(), strict=True)
             with torch.no_grad():
-                for target_weights, weights in pairs:
+                for target_weights, weights in self._weight_pairs:
                     target_weights.lerp_(weights, 1 / self.args.target_every)
         elif self.updates % self.args.target_every == 0:
             self.target_network.load_state_dict(self.q_network.state_dict())
