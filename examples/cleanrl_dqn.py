@@ -172,7 +172,13 @@ class ReplayBuffer:
 
     def take(self, rows: Array) -> Batch:
         """The transitions in these rows."""
-        columns = [self.observations, self.actions, self.rewards, self.next_observations, self.discounts]
+        columns: list[Array] = [
+            self.observations,
+            self.actions,
+            self.rewards,
+            self.next_observations,
+            self.discounts,
+        ]
         tensors = [torch.from_numpy(column.take(rows, axis=0)).to(self.device) for column in columns]
         return Batch(*tensors)
 
@@ -262,7 +268,7 @@ def train(args: Args, key: ge.Key, monitor: experiment.Monitor) -> QNetwork:
             loss = functional.mse_loss(chosen_scores, targets)
 
             q_network.zero_grad()
-            loss.backward()
+            loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
             updates += 1
             if updates % args.target_every == 0:

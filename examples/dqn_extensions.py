@@ -346,7 +346,7 @@ class Agent:
 
         loss = self.loss()
         self.q_network.zero_grad()
-        loss.backward()
+        loss.backward()  # type: ignore[no-untyped-call]
         self.optimizer.step()
         self.updates += 1
         self.update_target()

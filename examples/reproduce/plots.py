@@ -99,7 +99,7 @@ def _add_legend(figure: Figure, row: Iterable[Axes]) -> None:
     for axes in row:
         lines.extend(axes.get_lines())
     lines.sort(key=lambda line: line.get_color() == BASELINE_COLOUR)
-    by_label = {line.get_label(): line for line in lines}
+    by_label = {str(line.get_label()): line for line in lines}
     figure.legend(list(by_label.values()), list(by_label), loc="outside right center", frameon=False)
 
 
