@@ -30,10 +30,31 @@ def test_show(cli, env_id, stages):
 
 
 def test_train_and_resume(cli):
-    first = cli("train toys:Signs-v0 --population 16 --seed 1 --json")
+    first = cli("train toys:Signs-v0 --population 16 --seed 1 --reset-seed 1 --json")
     assert first["mean_return"] >= 9.4 and ge.he.PolynomialPolicy.load(first["policy"]).layers == (2, 2)
-    again = cli("train toys:Signs-v0 --population 16 --seed 1 --json")
-    assert again["generations"] == first["generations"] and again["steps"] == 1000
+    again = cli("train toys:Signs-v0 --population 16 --seed 1 --reset-seed 1 --json")
+    assert again["generations"] == first["generations"] and again["steps"] == 2000
+    assert again["resumed"] and not first["resumed"] and again["encrypted"]
+    assert "resumed from generation" in cli("train toys:Signs-v0 --population 16 --seed 1 --reset-seed 1")
+
+
+def test_a_missed_target_is_said(cli):
+    line = "train toys:Signs-v0 --population 4 --generations 1 --validation-episodes 3 --envs 1 --clear"
+    assert cli(f"{line} --target 11 --json")["reached_target"] is False
+    assert cli(f"{line} --target -1 --json")["reached_target"] is True
+    assert "missed its target" in cli(f"{line} --target 11")
+    assert "missed" not in cli(f"{line} --target -1")
+
+
+def test_each_set_of_keywords_has_a_folder_of_its_own(cli):
+    line = "train toys:Reach --population 4 --generations 1 --clear --json"
+    runs = [cli(f"{line} --env-kwarg high={high}") for high in (2, 3)]
+    assert [ge.he.PolynomialPolicy.load(run["policy"]).action_space.high for run in runs] == [2, 3]
+    assert runs[0]["reached_target"] is None
+
+
+def test_version(cli):
+    assert cli("--version") == f"gym-encrypt {ge.__version__}\n"
 
 
 def test_bench(cli):
@@ -52,6 +73,8 @@ def test_bench(cli):
         ("keygen a.key --layers 8,4", "--scheme ckks"),
         ("train CartPole-v1 --hidden 8,8,8", "two hidden"),
         ("train CartPole-v1 --episodes 3", "even"),
+        ("train CartPole-v1 --env-kwarg fast", "NAME=VALUE"),
+        ("train CartPole-v1 --env-kwarg fast=1", "fast"),
         ("serve", "either a policy file or --train"),
         ("serve missing.bin", "missing.bin"),
         ("connect localhost CartPole-v1", "ws://"),

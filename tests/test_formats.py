@@ -4,7 +4,8 @@ import json
 import shutil
 
 import numpy as np
-from toys import FIXTURES, Signs, example
+import pytest
+from toys import FIXTURES, Reach, Signs, example
 
 import gym_encrypt as ge
 from gym_encrypt import he
@@ -50,16 +51,43 @@ def test_checkpoint_and_feature_map(tmp_path):
         shutil.copy(FIXTURES / f"{name}-v1.bin", tmp_path / f"{name}.bin")
     options = he.Options(population=16, generations=3, target=99, seed=0)
     result = he.train(Signs, options, out=tmp_path, encrypted=False)
-    assert result.steps == 1000 and len(result.curve) == 4 and result.mean_return > 9
+    assert result.steps == 2000 and len(result.curve) == 4 and result.mean_return > 9
     np.testing.assert_allclose(result.features.deviation, 3**0.5, rtol=0.05)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_with_box_actions_acts_as_it_did_and_goes_on(tmp_path, version):
+    stored = FIXTURES / f"run-v{version}"
+    policy, features = (
+        he.PolynomialPolicy.load(stored / "policy.bin"),
+        he.FeatureMap.load(stored / "features.bin"),
+    )
+    observations, actions = json.loads((stored / "actions.json").read_text())
+    env = Reach(low=0, high=3)
+    np.testing.assert_allclose(
+        he.LocalPolicy(policy, env, features).predict(observations)[0], actions, atol=1e-3
+    )
+
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    result = he.train(env, he.Options(population=16, generations=11, seed=0), out=tmp_path, reset_seed=0)
+    assert result.resumed_at == 10 and result.mean_return > 7.5
+    assert result.encrypted is {1: None, 2: True}[version]
+    assert he.FeatureMap.load(tmp_path / "features.bin").clips == (version == 1)
+
+
+def test_a_distilled_policy_keeps_its_units_and_actions():
+    policy = he.PolynomialPolicy.load(FIXTURES / "policy-v2.bin")
+    env = Reach((1, 5), (300, 101_325), low=15, high=30)
+    np.testing.assert_allclose(he.LocalPolicy(policy, env).predict([300.5, 101_324])[0], [26.25], atol=1e-3)
+    assert policy.action_space == env.action_space
 
 
 def test_message():
     header = (
         b'{"kind": "Round", "fields": {"generation": 3, "kind": "explore", "policies": 64, '
-        b'"episodes": 4}, "blobs": []}'
+        b'"episodes": 4, "target": null}, "blobs": []}'
     )
-    data = b"GYMENC\x01\x00" + len(header).to_bytes(4, "little") + header
+    data = b"GYMENC\x02\x00" + len(header).to_bytes(4, "little") + header
     assert messages.decode(data) == messages.Round(3, "explore", 64, 4)
     assert messages.encode(messages.Round(3, "explore", 64, 4)) == data
 

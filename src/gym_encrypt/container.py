@@ -11,6 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from gym_encrypt.errors import FormatError
 
 StrPath = str | os.PathLike[str]
@@ -30,18 +33,33 @@ class Record(NamedTuple):
     blobs: list[bytes]
 
 
+def to_blob(values: ArrayLike) -> bytes:
+    """Numbers as they are stored."""
+    return np.asarray(values, "<f8").tobytes()
+
+
+def from_blob(blob: bytes) -> NDArray[np.float64]:
+    """Read what :func:`to_blob` gave."""
+    if len(blob) % 8:
+        raise FormatError(f"{len(blob)} bytes are not an array of 64-bit floats.")
+    return np.frombuffer(blob, "<f8")
+
+
 def pack(kind: str, version: int, fields: Mapping[str, Any], blobs: Sequence[bytes] = ()) -> bytes:
     """Lay a record out as bytes."""
     header = json.dumps({"kind": kind, "fields": fields, "blobs": [len(blob) for blob in blobs]}).encode()
     return b"".join([_PREFIX.pack(MAGIC, version, len(header)), header, *blobs])
 
 
-def unpack(data: bytes, version: int, name: str) -> Record:
-    """Read what :func:`pack` wrote. ``name`` says in errors what was being read."""
+def unpack(data: bytes, version: int, name: str, oldest: int = 1) -> Record:
+    """Read what :func:`pack` wrote, in any version from ``oldest`` to ``version``.
+
+    ``name`` says in errors what was being read.
+    """
     if len(data) < _PREFIX.size or not data.startswith(MAGIC):
         raise FormatError(f"{name} is truncated or was not written by gym-encrypt.")
     _, found, length = _PREFIX.unpack_from(data)
-    if found != version:
+    if not oldest <= found <= version:
         raise FormatError(
             f"{name} has format version {found}, but this gym-encrypt reads version {version}. "
             "Upgrade whichever side is older."

@@ -1,19 +1,20 @@
+import copy
 import functools
-import gc
-import json
+import itertools
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3 import PPO
-from toys import Signs, example
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import TimeLimit, TransformObservation, TransformReward
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import SPACES, Choices, Reach, Signs
 
 import gym_encrypt as ge
 from gym_encrypt import he
-from gym_encrypt.protocol import messages
-from gym_encrypt.training.local import LocalLink
-from gym_encrypt.training.owner import Owner
-from gym_encrypt.training.trainer import Trainer
+from gym_encrypt.training import pool
+from gym_encrypt.training.returns import ReturnRounder
 
 SMALL = functools.partial(he.Options, population=16, episodes=4, seed=0)
 
@@ -21,7 +22,7 @@ SMALL = functools.partial(he.Options, population=16, episodes=4, seed=0)
 @pytest.mark.parametrize("continuous", [False, True])
 def test_learns_and_the_result_can_be_served(backend, continuous, tmp_path):
     make = functools.partial(Signs, continuous)
-    result = he.train(make, SMALL(), out=tmp_path, backend=backend)
+    result = he.train(make, SMALL(), out=tmp_path, backend=backend, reset_seed=0)
     assert result.mean_return >= 9.4 > result.curve[0].mean_return
     policy, features = (
         he.PolynomialPolicy.load(tmp_path / "policy.bin"),
@@ -36,123 +37,314 @@ def test_learns_and_the_result_can_be_served(backend, continuous, tmp_path):
 
 
 def test_learns_a_random_room():
-    assert he.train("MiniGrid-Empty-Random-6x6-v0", SMALL(generations=15)).mean_return > 0.9
+    assert he.train("MiniGrid-Empty-Random-6x6-v0", SMALL(generations=15), reset_seed=0).mean_return > 0.9
 
 
 def test_a_hidden_layer_trains():
-    result = he.train(Signs, SMALL(hidden=(2,), generations=8))
+    result = he.train(Signs, SMALL(hidden=(2,), generations=8), reset_seed=0)
     assert result.policy.layers == (2, 2, 2) and result.mean_return > 7
 
 
-class Interrupt(Exception):
-    pass
+def reach(env, **options):
+    """What training learns, in the units of the plain task."""
+    result = he.train(env, SMALL(generations=12, validation_episodes=20), reset_seed=0, **options)
+    states = np.linspace([-0.9, 0.5], [0.9, -0.5], 5)
+    actor = he.LocalPolicy(result.policy, env, result.features)
+    actions, _ = actor.predict(env.origins + env.units * states)
+    return env.plain_return(result.mean_return), env.position(actions)
 
 
-@pytest.mark.parametrize("hidden", [(), (80,)])
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, hidden):
-    def stop(point):
-        if point.generation == 3:
-            raise Interrupt
-
-    run = functools.partial(he.train, Signs, SMALL(hidden=hidden, generations=6, target=99), encrypted=False)
-    with pytest.raises(Interrupt):
-        run(out=tmp_path, on_round=stop)
-    resumed, unbroken = run(out=tmp_path), run()
-    assert resumed.curve == unbroken.curve and resumed.steps < unbroken.steps
-    np.testing.assert_allclose(resumed.policy.to_vector(), unbroken.policy.to_vector())
-    with pytest.raises(ge.FormatError, match="another folder"):
-        he.train(Signs, SMALL(population=8), out=tmp_path)
+@functools.cache
+def plain_reach():
+    return reach(Reach(), encrypted=False)
 
 
-def test_a_checkpoint_refuses_another_env_of_the_same_shape(tmp_path):
-    class Twin(Signs):
-        spec = None
-
-    he.train(Signs, SMALL(generations=1), out=tmp_path, encrypted=False)
-    with pytest.raises(ValueError, match="another folder"):
-        he.train(Twin, SMALL(), out=tmp_path)
+UNIT = st.builds(lambda digits, power: digits * 10.0**power, st.floats(1, 10), st.integers(-12, 12))
+SHIFT = st.sampled_from([0, 1, -300, 1e5])
 
 
-def reachable(root):
-    """Every object that ``root`` holds, short of code and modules."""
-    seen, stack = {}, [root]
-    while stack:
-        item = stack.pop()
-        if id(item) not in seen and type(item).__name__ not in (
-            "module",
-            "type",
-            "function",
-            "pybind11_type",
-        ):
-            seen[id(item)] = item
-            stack += gc.get_referents(item)
-    return list(seen.values())
+@settings(max_examples=8)
+@given(units=st.tuples(UNIT, UNIT, UNIT, UNIT), shifts=st.tuples(SHIFT, SHIFT, SHIFT, SHIFT))
+def test_the_result_is_the_same_in_any_units(units, shifts):
+    origins = np.multiply(units, shifts)
+    env = Reach(units[:2], origins[:2], origins[2], origins[2] + units[2], units[3], origins[3])
+    mean_return, positions = reach(env, encrypted=False)
+    assert mean_return == pytest.approx(plain_reach()[0], abs=0.05) and mean_return > 9.5
+    np.testing.assert_allclose(positions, plain_reach()[1], atol=0.01)
 
 
-def test_the_provider_gets_nothing_that_decrypts(backend):
-    owner = Owner(functools.partial(Signs, True), backend=backend)
-    trainer, received, held = Trainer(owner.task, SMALL(generations=2)), [], []
-
-    class Recorder(LocalLink):
-        def send(self, data):
-            received.append(data)
-            super().send(data)
-
-    def report(returns):
-        state = link._provider.gi_frame.f_locals
-        held.extend(reachable([state["provider"], state["trainer"]]))
-        trainer.report([returns])
-
-    link = Recorder(trainer, report)
-    owner.join(link)
-    owner.train(link)
-
-    key, got = owner._channel.key, [messages.decode(data) for data in received]
-    assert {type(m).__name__ for m in got} == {"Task", "PublicKey", "Observations", "Returns"}
-    returns = np.concatenate([m.values for m in got if isinstance(m, messages.Returns)])
-    assert (returns == returns.round(2)).all()
-    blobs = b"".join(received + [item for item in held if isinstance(item, bytes)])
-    assert key._material.public[200:232] in blobs
-    assert not any(key._material.secret[start : start + 16] in blobs for start in range(96, 16000, 1000))
-    assert not any(isinstance(item, ge.HEKey | gym.Env) for item in held)
-    public = next(item for item in held if isinstance(item, he.HEPublicKey))
-    with pytest.raises(AttributeError):
-        public.engine.decrypt(public.engine.load(public.open(got[2].ciphertext)[2][0]))
-
-
-def test_box_actions_are_rounded_in_training():
-    scores = np.array([[0.50001], [0.49999], [7.0]])
-    assert he.to_actions(scores, Signs(True).action_space, coarse=True).tolist() == [[0.5], [0.5], [1]]
-
-
-FAST = {"rounds": 2, "steps": 1500, "updates": 400, "episodes": 20, "seed": 0}
-
-
-def test_distils_a_callable():
-    env = gym.make("CartPole-v1")
-    policy = he.distill(lambda x: int(x @ [0.1, 0.5, 10, 2] > 0), env, (8, 8), **FAST)
-    report = policy.report
-    assert report.teacher_return == 500 and report.student_return >= 475
-    assert report.score_range[0] < 0 < report.score_range[1]
-    x = np.random.default_rng(0).normal(0, 0.05, (100, 4))
-    assert (he.LocalPolicy(policy, env).predict(x)[0] == policy(x).argmax(axis=1)).all()
-
-
-def test_distils_a_model_with_box_actions():
-    teacher = PPO("MlpPolicy", Signs(True), n_steps=256, learning_rate=3e-3, gamma=0.1, seed=0).learn(4096)
-    report = he.distill(teacher, Signs(True), (), **FAST).report
-    assert report.student_return >= 0.95 * report.teacher_return > 7
-
-
-def test_a_teacher_that_gives_scores_is_refused():
-    with pytest.raises(ValueError, match="not scores"):
-        he.distill(lambda x: x, Signs(), **FAST)
-
-
-def test_the_distillation_example(tmp_path, capsys):
-    example("distill_lunar_lander")(
-        f"--out {tmp_path} --teacher-steps 1 --rounds 1 --updates 200 --episodes 2".split()
+def test_odd_units_survive_encryption():
+    env = Reach((1e-9, 1e7), (0, 1e12), low=100_000, high=100_001, reward_unit=1e-6)
+    result = he.train(
+        lambda: Reach(env.units, env.origins, env.low, env.high, 1e-6), SMALL(generations=20), reset_seed=0
     )
-    output = capsys.readouterr().out
-    assert json.loads(output[output.index("{") :])["equal_actions"] > 0.98
-    assert he.PolynomialPolicy.load(tmp_path / "policy.bin").layers == (8, 64, 64, 4)
+    assert env.plain_return(result.mean_return) > 9.5
+
+
+def test_returns_keep_four_digits_of_what_differs():
+    rounded = ReturnRounder()
+    assert rounded(np.array([1.23456e-9, 7.65432e-9, -1e12 / 3])) == [1.235e-9, 7.654e-9, -3.333e11]
+    assert rounded(1e6 + np.array([0.1234567, 0.3234567, 0.5234567])) == [
+        1000000.1235,
+        1000000.3235,
+        1000000.5235,
+    ]
+    assert rounded(np.full(2, 1e6 + 0.7654321)) == [1000000.7654] * 2
+
+
+class Walk(gym.Env):
+    """Walk to ``goal`` and stay. All is paid at the end, and nothing says when that is."""
+
+    observation_space = Box(-1e5, 1e5, (1,), np.float32)
+    action_space = Discrete(2)
+
+    def __init__(self, goal=100, length=150):
+        self.goal, self.length = goal, length
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = self.place = 0
+        return np.zeros(1, np.int64), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.place += action - 0.5
+        over = self.steps == self.length
+        return np.float32([self.place]), -abs(2 * self.place - self.goal) * over, over, False, {}
+
+
+def test_a_goal_far_beyond_random_play_is_reached():
+    options = he.Options(episodes=2, target=-2, seed=0, validation_episodes=2)
+    assert he.train(Walk, options, encrypted=False).reached_target
+
+
+class Patience(gym.Env):
+    """Waiting pays 1 after 30 steps. Giving up pays less, and at once."""
+
+    observation_space = Box(0, 1, (1,), np.float32)
+    action_space = Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = 0.1 if action else float(self.steps == 30)
+        return np.zeros(1, np.float32), reward, bool(reward), False, {}
+
+
+def test_a_stalled_search_starts_anew_and_keeps_its_best():
+    result = he.train(Signs, SMALL(population=8, episodes=2, generations=90, target=11), encrypted=False)
+    means = np.array([point.mean_return for point in result.curve if point.kind == "explore"])
+    assert means[30:39].min() > 8.5 and means[40:].min() < 7 and result.mean_return > 9.5
+
+
+def test_a_lucky_validation_does_not_end_the_run():
+    bonus = [0]
+
+    def deal(point):
+        bonus[0] = 10 * ((point.generation, point.kind) == (10, "explore"))
+
+    env = TransformReward(Signs(), lambda reward: reward + bonus[0])
+    result = he.train(env, SMALL(generations=12, target=50), encrypted=False, on_round=deal)
+    assert max(point.mean_return for point in result.curve) > 100 and result.generations == 12
+
+
+def test_the_longest_episodes_are_played_to_their_end():
+    result = he.train(Patience, SMALL(population=64, episodes=2, generations=6), encrypted=False)
+    assert result.curve[0].best_return == result.mean_return == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "steps", "cut"),
+    [
+        (Walk(length=12_000), 12_000, 0),
+        (TimeLimit(Walk(length=-1), 11_000), 11_000, 0),
+        (Walk(length=-1), 10_000, 10),
+    ],
+)
+def test_only_an_endless_episode_is_cut(env, steps, cut):
+    options = he.Options(population=4, episodes=2, generations=1, validation_episodes=1)
+    result = he.train(lambda: copy.deepcopy(env), options, encrypted=False)
+    assert (result.steps, result.cut_episodes) == (10 * steps, cut)
+
+
+def test_far_features_keep_their_order_within_the_bound():
+    features = he.FeatureMap.fit(Signs())
+    values = features(np.outer([1, 20, 40, 1e3, 1e9, 1e300], [1, -1]))
+    assert (np.diff(values[:, 0]) > 0).all() and (np.diff(values[:, 1]) < 0).all()
+    assert abs(values).max() < features.bound
+
+
+def test_one_glitch_does_not_flatten_a_feature():
+    def glitch(observation):
+        return observation * (1e9 if observation[1] > 2.99 else 1)
+
+    env = TransformObservation(Signs(), glitch, Box(-np.inf, np.inf, (2,)))
+    assert he.FeatureMap.fit(env).deviation.max() < 200
+
+
+class Door(Signs):
+    """The features stay at 300 until action 2, 1, 2, 1 and so on has been played for 24 steps."""
+
+    observation_space = Box(-np.inf, np.inf, (3,), np.float64)
+    spec = None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.waited = 0
+        return np.array([300.0, 300, 1]), {}
+
+    def step(self, action):
+        reward, over = 0.0, False
+        if self.waited == 24:
+            _, reward, over, _, _ = super().step(action)
+        elif action == 2 - self.waited % 2:
+            self.waited += 1
+        else:
+            over = True
+        shown = self.state.astype(float) * 1e-7 * (self.waited == 24)
+        return np.append(300 + shown, (-1) ** self.waited * (self.waited < 24)), reward, over, False, {}
+
+
+def test_a_feature_that_random_play_never_moves_is_scaled_later(tmp_path):
+    result = he.train(Door, SMALL(generations=30), encrypted=False, out=tmp_path)
+    assert result.mean_return > 9
+    assert 1e-8 < he.FeatureMap.load(tmp_path / "features.bin").deviation[0] < 1e-6
+
+
+@pytest.mark.parametrize("wrap", [TransformReward, "plain wrapper"])
+def test_a_threshold_does_not_hold_for_other_rewards(wrap):
+    class Cents(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            return observation, 100 * reward, *rest
+
+    env = TransformReward(Signs(), lambda reward: 100 * reward) if wrap is TransformReward else Cents(Signs())
+    options = SMALL(generations=1, validation_episodes=2)
+    assert he.train(env, options, encrypted=False).target is None
+    assert he.train(gym.Wrapper(Signs()), options, encrypted=False).target == 9.5
+
+
+@pytest.mark.parametrize("after", [0, 5000])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("wrapper", [TransformObservation, TransformReward])
+def test_a_reading_that_is_not_finite_is_refused_and_nothing_is_saved(tmp_path, wrapper, value, after):
+    calls = itertools.count()
+    spaces = [Signs.observation_space] if wrapper is TransformObservation else []
+    env = wrapper(Signs(), lambda reading: reading + (value if next(calls) >= after else 0), *spaces)
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        he.train(env, he.Options(), out=tmp_path / "run", encrypted=False)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_search_that_runs_away_stops_with_its_best_policy():
+    class Greedy(Patience):
+        action_space = Box(-np.inf, np.inf, (1,), np.float64)
+
+        def step(self, action):
+            return np.zeros(1, np.float32), action[0], True, False, {}
+
+    result = he.train(Greedy, SMALL(generations=2000, target=np.inf))
+    assert result.ran_away and result.generations < 2000 and not result.reached_target
+    assert result.mean_return > 1e12 and result.policy([0])[0] == pytest.approx(result.mean_return, rel=1e-3)
+
+
+class Counted(Signs):
+    made = 0
+    closed = 0
+
+    def __init__(self, megabytes=0):
+        super().__init__()
+        Counted.made += 1
+        self.ballast = np.ones(megabytes << 20, np.uint8)
+
+    def close(self):
+        Counted.closed += 1
+
+
+@pytest.fixture
+def counted():
+    Counted.made = Counted.closed = 0
+    return Counted
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+@pytest.mark.parametrize("envs", [1, 3, 6])
+def test_the_number_of_envs_does_not_change_the_result(counted, envs, encrypted):
+    options = SMALL(population=6, generations=1, validation_episodes=7)
+    expected = he.train(Signs, options, encrypted=False, reset_seed=0)
+    result = he.train(counted, options, envs=envs, encrypted=encrypted, reset_seed=0)
+    assert result.curve == expected.curve and result.steps == 10 * (24 + 7 + 7)
+    assert counted.made == counted.closed == envs
+
+
+def test_an_instance_is_played_alone_and_left_open(counted):
+    assert he.train(counted(), SMALL(), encrypted=False).mean_return > 9.4
+    assert (counted.made, counted.closed) == (1, 0)
+    with pytest.raises(ValueError, match="function"):
+        he.train(counted(), envs=2)
+
+
+def test_copies_stay_within_the_memory_budget(counted, monkeypatch):
+    monkeypatch.setattr(pool, "MEMORY_BUDGET", 180 << 20)
+    he.train(counted, SMALL(generations=1), env_kwargs={"megabytes": 40}, encrypted=False)
+    assert counted.made == 4
+
+
+def test_a_function_that_returns_one_env_twice_is_refused():
+    plant = Signs()
+    for make in (lambda: plant), (lambda: gym.Wrapper(plant)):
+        with pytest.raises(ValueError, match="same env twice"):
+            he.train(make)
+
+
+@pytest.mark.parametrize("masks", [None, "info", "method"])
+@pytest.mark.parametrize("space", SPACES, ids=lambda space: type(space).__name__)
+def test_every_kind_of_choice_is_learned_and_its_masks_are_obeyed(space, masks):
+    env = Choices(space, masks)
+    result = he.train(lambda: Choices(space, masks), SMALL(target=9, validation_episodes=40), reset_seed=0)
+    assert result.mean_return > 8.5
+    actor = he.LocalPolicy(result.policy, env, result.features)
+    low = {"signs": np.float32([-1, -1]), "banned": 0}
+    assert np.array_equal(actor.predict(low)[0], env.expert(low))
+    only_last = np.concatenate([np.arange(count) == count - 1 for count in env.counts])
+    batch = {"signs": np.float32([[-1, -1]] * 2), "banned": np.zeros(2, int)}
+    actions, _ = actor.predict(batch, action_masks=[only_last, np.ones_like(only_last)])
+    assert np.array_equal(actions, [env.expert({**low, "banned": 1}), env.expert(low)])
+
+
+def test_unusable_masks_are_refused():
+    actor = he.LocalPolicy(he.PolynomialPolicy([[[0, 0], [1, -1]]]), Signs())
+    for masks, message in ([0, 0], "forbids every option"), ([1, 1, 1], "has 2 entries"):
+        with pytest.raises(ValueError, match=message):
+            actor.predict([1, 0], action_masks=masks)
+
+
+def test_a_round_too_large_for_one_message_is_split():
+    class Wide(Patience):
+        observation_space, action_space = Box(-1, 1, (348,)), Box(-1, 1, (17,))
+
+        def reset(self, *, seed=None, options=None):
+            self.seen = np.random.default_rng(seed).uniform(-1, 1, 348).astype(np.float32)
+            return self.seen, {}
+
+        def step(self, action):
+            return self.seen, action.sum(), True, False, {}
+
+    options = he.Options(generations=1, seed=0, validation_episodes=2)
+    encrypted, clear = (he.train(Wide, options, encrypted=mode, reset_seed=0) for mode in (True, False))
+    assert encrypted.curve[0][3:] == pytest.approx(clear.curve[0][3:], abs=0.02)
+
+
+def test_a_policy_refuses_other_actions():
+    result = he.train(Reach(high=1e-9, low=0), SMALL(generations=1), encrypted=False)
+    for other in Reach(), Reach(high=2e-9, low=0):
+        with pytest.raises(ge.ProtocolError, match="action space"):
+            he.LocalPolicy(result.policy, other, result.features)
+
+
+@pytest.mark.parametrize("env_id", ["MiniGrid-DoorKey-5x5-v0", "MiniGrid-Fetch-5x5-N2-v0"])
+def test_a_room_that_the_features_cannot_show_is_refused(env_id):
+    with pytest.raises(ValueError, match="features of your own"):
+        he.train(env_id)

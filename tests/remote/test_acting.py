@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import struct
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from toys import random_policy
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
+from websockets.sync.server import serve
 
 import gym_encrypt as ge
 from gym_encrypt import he, remote
@@ -70,7 +72,7 @@ def test_a_deep_policy_and_a_batch_beyond_one_message():
     for layers, count in ((4, 8, 8, 2), 3), ((4, 2), 2500):
         policy, x = random_policy(layers), np.random.default_rng(0).normal(size=(count, 4))
         with remote.PolicyServer(policy, port=0) as served, remote.RemotePolicy(served.url, ENV) as owner:
-            np.testing.assert_allclose(owner._score(x), policy(x), atol=0.01)
+            np.testing.assert_allclose(owner.scores(x), policy(x), atol=0.01)
 
 
 def test_sixteen_owners_get_their_own_answers_beside_a_stalled_one(run, tmp_path):
@@ -81,7 +83,7 @@ def test_sixteen_owners_get_their_own_answers_beside_a_stalled_one(run, tmp_path
         with remote.RemotePolicy(url, ENV, timeout=30) as policy:
             together.wait(60)
             for x in np.random.default_rng(number).normal(size=(20, 1, 4)):
-                np.testing.assert_allclose(policy._score(x), BALANCE(x), atol=0.02)
+                np.testing.assert_allclose(policy.scores(x), BALANCE(x), atol=0.02)
             return policy._channel.key.fingerprint
 
     with SocketLink(url) as stalled, ThreadPoolExecutor(16) as pool:
@@ -110,7 +112,7 @@ def test_traffic_holds_no_observation_and_no_secret_key(server):
         ([SCRIPT[0], SCRIPT[1][:-100]], "truncated"),
         ([SCRIPT[2]], "out of order"),
         ([*SCRIPT[:2], SCRIPT[1]], "out of order"),
-        ([SCRIPT[0][:6] + b"\x02" + SCRIPT[0][7:]], "version 2"),
+        ([SCRIPT[0][:6] + b"\x01" + SCRIPT[0][7:]], "version 1"),
         ([encode(messages.Task(5, 2, None))], "4 features"),
         ([SCRIPT[0], encode(messages.PublicKey(ge.HEKey.generate().public().to_bytes()))], "layers"),
         (
@@ -251,6 +253,60 @@ def test_beyond_loopback_needs_tls_and_a_token(secrets, monkeypatch):
             remote.PolicyServer(BALANCE, host="0.0.0.0", port=0, security=security)
     with pytest.raises(ValueError, match="wss://"):
         remote.RemotePolicy("ws://provider.invalid", ENV)
+
+
+def test_threads_share_one_policy(server):
+    def ask(sign):
+        return {int(policy.predict([0, 0, sign, 0])[0]) for _ in range(100)}
+
+    with remote.RemotePolicy(server.url, ENV, reconnect=0) as policy, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, [-1, 1, -1, 1])) == [{0}, {1}, {0}, {1}]
+
+
+def test_a_redirect_is_not_followed(server):
+    def redirect(connection, request):
+        response = connection.respond(302, "")
+        response.headers["Location"] = server.url
+        return response
+
+    with serve(print, "127.0.0.1", 0, process_request=redirect) as first:
+        threading.Thread(target=first.serve_forever, daemon=True).start()
+        with pytest.raises(ge.ProtocolError, match="redirects"):
+            remote.RemotePolicy(f"ws://127.0.0.1:{first.socket.getsockname()[1]}", ENV)
+
+
+def test_tls_sends_no_session_ticket(secrets):
+    # One that arrives while the owner writes its request can break the handshake.
+    security = remote.Security(None, secrets / "server.pem", authority=secrets / "ca.pem")
+    with (
+        remote.PolicyServer(BALANCE, port=0, security=security) as served,
+        SocketLink(served.url, security) as link,
+    ):
+        link.receive()
+        assert not link._connection.socket.session.has_ticket
+
+
+def test_the_network_uses_pyfhel_only_when_asked(pyfhel, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "seal", None)
+    monkeypatch.delitem(sys.modules, "gym_encrypt.he.backends.seal_binding")
+    with pytest.raises(ge.MissingExtraError):
+        remote.PolicyServer(BALANCE, port=0)
+    with pytest.raises(ge.MissingExtraError):
+        remote.TrainingServer(tmp_path, port=0)
+    with remote.PolicyServer(BALANCE, port=0, backend=pyfhel) as served:
+        with pytest.raises(ge.MissingExtraError):
+            remote.RemotePolicy(served.url, ENV)
+        with remote.RemotePolicy(served.url, ENV, backend=pyfhel) as policy:
+            assert acts_well(policy)
+
+
+def test_connect_obeys_masks_and_takes_a_factory_with_keywords(run, tmp_path):
+    source = "from toys import SPACES, Choices\ndef make(masks): return Choices(SPACES[0], masks)\n"
+    (tmp_path / "plant.py").write_text(source)
+    he.PolynomialPolicy([np.zeros((3, 4))], [[2, 0, 1]]).save(tmp_path / "policy")
+    url = run("serve policy --port 0").url
+    result = run(f"connect {url} plant:make --env-kwarg masks=info --envs 3 --episodes 7").result()
+    assert result["steps"] == 70
 
 
 def test_a_web_page_cannot_connect(server):

@@ -17,7 +17,7 @@ from toys import noise
 
 import gym_encrypt as ge
 from gym_encrypt import remote
-from gym_encrypt.protocol import messages, values
+from gym_encrypt.protocol import values
 
 KEY = ge.Key(bytes(range(32)))
 ROOM = "MiniGrid-Empty-Random-6x6-v0"
@@ -130,17 +130,12 @@ SPACES = [
 
 @pytest.mark.parametrize("space", SPACES)
 def test_spaces_cross_whole(space):
-    blob = bytearray()
-    described = values.dump_space(space, blob)
-    assert values.load_space(described, values.Reader(bytes(blob))) == space
+    assert values.space_from_bytes(values.space_to_bytes(space)) == space
 
 
 @given(data=st.data(), space=st.sampled_from(SPACES))
 def test_a_mutated_space_is_read_or_refused(data, space):
-    blob = bytearray()
-    described = values.dump_space(space, blob)
-    mutant = bytearray(messages.encode(messages.Spaces(described, described, bytes(blob))))
+    mutant = bytearray(values.space_to_bytes(space))
     mutant[data.draw(st.integers(12, len(mutant) - 1))] = data.draw(st.sampled_from(b'019-e.["{\xff'))
     with contextlib.suppress(ge.FormatError):
-        got = messages.expect(bytes(mutant), messages.Spaces)
-        assert np.prod(values.load_space(got.observation, values.Reader(got.arrays)).shape) <= 6
+        assert np.prod(values.space_from_bytes(bytes(mutant)).shape) <= 6

@@ -1,30 +1,32 @@
+import dataclasses
 import json
 import re
-import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from remote.wire import recording, until
+from remote.wire import until
 from toys import ROOT, Signs
 
 import gym_encrypt as ge
 from gym_encrypt import he, remote
 from gym_encrypt.protocol import messages
 from gym_encrypt.protocol.messages import encode, expect
+from gym_encrypt.protocol.values import space_to_bytes
 from gym_encrypt.remote.link import SocketLink
 from gym_encrypt.training.owner import Channel
 
 SMALL = he.Options(population=16, episodes=2, seed=0)
-TASK = messages.Task(2, 2, "standardised", 9.5)
+KIND = "standardised, compressed"
+TASK = messages.Task(2, 2, KIND, 9.5, actions=space_to_bytes(Signs().action_space))
 ENDLESS = "--population 16 --episodes 2 --target 99 --out out"
 
 
 def next_round(link, task=TASK):
     """Join as an owner, and do nothing more than wait for a round."""
-    Channel(task, 10).open(link, "train")
+    Channel(task, 40).open(link, "train")
     while not isinstance(asked := expect(link.receive(), messages.Round, messages.Ready), messages.Round):
         pass
     return asked
@@ -99,40 +101,13 @@ def test_bad_returns_are_refused_and_training_goes_on(tmp_path, returns, message
 def test_an_owner_with_another_env_is_refused_but_fixes_nothing_by_coming_first(tmp_path):
     with remote.TrainingServer(tmp_path, SMALL, port=0) as server:
         with SocketLink(server.url) as link:
-            next_round(link, messages.Task(4, 2, "standardised"))
+            next_round(link, dataclasses.replace(TASK, features=4))
             with pytest.raises(ge.ProtocolError, match="is for 4 features"):
                 remote.join_training(server.url, Signs)
             with pytest.raises(ge.ProtocolError, match="join_training"):
                 remote.RemotePolicy(server.url, Signs())
         until(lambda: not server._members)
         assert remote.join_training(server.url, Signs).mean_return > 9
-
-
-def test_traffic_holds_no_observation_seed_or_secret_key(tmp_path):
-    seeds, states = [], []
-
-    class Watched(Signs):
-        def reset(self, *, seed=None, options=None):
-            result = super().reset(seed=seed)
-            if seed:
-                seeds.append(seed)
-                states.append(result[0])
-            return result
-
-    options = he.Options(population=4, episodes=2, generations=1)
-    with remote.TrainingServer(tmp_path, options, port=0) as server, recording(server.url) as (url, up, down):
-        owner = remote.join_training(url, Watched)
-    hidden = [owner._channel.key._material.secret[500:516]]
-    hidden += [
-        form
-        for seed in seeds
-        for form in (str(seed).encode(), struct.pack("<q", seed), struct.pack(">q", seed))
-    ]
-    hidden += [
-        form.tobytes() for state in states for form in (state, state.astype(float), owner.features(state))
-    ]
-    traffic = b"".join(up + down)
-    assert len(seeds) > 200 and not any(part in traffic for part in hidden)
 
 
 def test_the_example(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,10 +13,10 @@ from gym_encrypt.cli import training as shared
 from gym_encrypt.cli.common import (
     Backend,
     EnvId,
+    EnvKwargs,
     Json,
     KeyFile,
-    Seed,
-    console,
+    env_keywords,
     load_key,
     progress,
     report,
@@ -27,11 +26,13 @@ from gym_encrypt.he import PolynomialPolicy
 from gym_encrypt.he.parameters import DEFAULT_BOUND
 from gym_encrypt.pipelines import make
 from gym_encrypt.pipelines.recipe import CipherName, Output
-from gym_encrypt.training.episodes import evaluate
-from gym_encrypt.training.features import FeatureMap, feature_env, plain_env
-from gym_encrypt.training.folder import Folder, kept_features
+from gym_encrypt.training.features import FeatureMap, as_features, plain_env
+from gym_encrypt.training.folder import Folder
+from gym_encrypt.training.options import Options
 from gym_encrypt.training.owner import draw_seeds
-from gym_encrypt.training.trainer import TEST_EPISODES, Options
+from gym_encrypt.training.pool import EnvPool
+
+_SIDE_BY_SIDE = 128
 
 TokenFile = Annotated[Path | None, typer.Option(help="The shared token; or set GYM_ENCRYPT_TOKEN.")]
 
@@ -57,6 +58,7 @@ def serve(
     hidden: shared.Hidden = "",
     population: shared.Population = Options.population,
     episodes: shared.Episodes = Options.episodes,
+    validation_episodes: shared.ValidationEpisodes = Options.validation_episodes,
     generations: shared.Generations = Options.generations,
     target: shared.Target = None,
     message_bytes: Annotated[int | None, _limit("The largest message but for the key.")] = None,
@@ -64,7 +66,8 @@ def serve(
     connections: Annotated[int | None, _limit("The most owners at once.")] = None,
     idle_seconds: Annotated[float | None, _limit("The longest wait for an owner's message.")] = None,
     round_seconds: Annotated[float | None, _limit("The longest that an owner may take over a round.")] = None,
-    seed: Seed = None,
+    backend: Backend = None,
+    seed: shared.CandidateSeed = None,
     as_json: Json = False,
 ) -> None:
     """Be the provider: act on ciphertext with a policy, or train one. It needs no env and no secret key."""
@@ -82,6 +85,7 @@ def serve(
         "host": host,
         "port": port,
         "security": remote.Security(token_file, certificate, private_key),
+        "backend": backend or "seal",
         "limits": remote.Limits(**chosen),
     }
     if policy_file is not None:
@@ -89,29 +93,44 @@ def serve(
             _announce(server.url)
             server.wait()
         return
-    options = Options(sizes(hidden), population, episodes, generations=generations, target=target, seed=seed)
+    options = Options(
+        sizes(hidden),
+        population,
+        episodes,
+        generations=generations,
+        target=target,
+        seed=seed,
+        validation_episodes=validation_episodes,
+    )
     out = out or shared.run_folder("provider")
     with (
         progress(generations) as update,
-        remote.TrainingServer(out, options, owners, shared.showing(update), **where) as trainer,
+        remote.TrainingServer(out, options, owners, shared.showing(update), **where) as provider,
     ):
-        _announce(trainer.url)
-        _, final = trainer.result()
-    result = {"mean_return": final.mean_return, "generations": final.generation, "owners": final.owners}
+        _announce(provider.url)
+        _, final = provider.result()
+    trainer = provider.trainer
+    if trainer.resumed_at is not None:
+        shared.say(f"This run was resumed from generation {trainer.resumed_at} of the checkpoint in {out}.")
+    result = shared.judge(final.mean_return, trainer.target)
+    result |= {"generations": final.generation, "owners": final.owners, "ran_away": trainer.state.ran_away}
+    result["resumed"] = trainer.resumed_at is not None
     report({**result, "policy": Folder(out).policy}, as_json)
 
 
 def _announce(url: str) -> None:
-    console(stderr=True).print(f"Listening on {url}", soft_wrap=True)
+    shared.say(f"Listening on {url}")
 
 
 def connect(
     url: Annotated[str, typer.Argument(help="The provider, such as ws://127.0.0.1:8765.")],
     env_id: EnvId,
+    env_kwarg: EnvKwargs = None,
+    envs: shared.Envs = None,
     features: Annotated[
         Path | None, typer.Option(help="The feature map: training writes it, and acting reads it.")
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Acting: episodes to play.")] = TEST_EPISODES,
+    episodes: Annotated[int, typer.Option(min=1, help="Acting: episodes to play.")] = 100,
     bound: Annotated[float, typer.Option(help="Acting: the limit on each feature.")] = DEFAULT_BOUND,
     cipher: Annotated[
         CipherName | None, typer.Option(help="Offering an env: its cipher. shuffle and ecb are not secure.")
@@ -131,6 +150,7 @@ def connect(
     from gym_encrypt import remote
     from gym_encrypt.remote.link import service_at
 
+    keywords = env_keywords(env_id, env_kwarg)
     link: dict[str, Any] = {"security": remote.Security(token_file, authority=authority), "timeout": timeout}
     service = service_at(url, **link)
     if (service == "env") != (cipher is not None):
@@ -142,7 +162,9 @@ def connect(
     if cipher is not None:
         if cipher != "none" and key is None:
             raise ValueError(f"--cipher {cipher} needs --key. `gym-encrypt keygen` makes one.")
-        with make(env_id, cipher=cipher, key=load_key(key, cipher) if key else None, output=output) as env:
+        with make(
+            env_id, cipher=cipher, key=load_key(key, cipher) if key else None, output=output, **keywords
+        ) as env:
             report(
                 {"steps": remote.offer_env(url, env, allow_plaintext=allow_plaintext, seed=seed, **link)},
                 as_json,
@@ -150,32 +172,35 @@ def connect(
         return
     link |= {"reconnect": reconnect, "backend": backend}
     if service == "train":
-        features = features or Folder(shared.run_folder(env_id)).features
+        features = features or Folder(shared.run_folder(env_id, keywords)).features
         with progress(None) as update:
             owner = remote.join_training(
                 url,
                 env_id,
-                kept_features(features, lambda: feature_env(env_id)),
+                features,
+                envs=envs,
+                env_kwargs=keywords,
                 seed=seed,
                 on_round=lambda asked, got: update(
                     asked.generation, f"{asked.kind}: mean return {np.mean(got.values):.4g}"
                 ),
                 **link,
             )
-        report({"mean_return": owner.mean_return, "steps": owner.steps, "features": features}, as_json)
-        return
-    make_env = functools.partial(feature_env if features else plain_env, env_id)
-    with (
-        make_env() as env,
-        remote.RemotePolicy(
-            url, env, FeatureMap.load(features, env) if features else None, bound=bound, **link
-        ) as policy,
-    ):
-        start = time.perf_counter()
-        returns, steps = evaluate(
-            make_env,
-            draw_seeds(episodes, seed, "connect"),
-            lambda batch: policy.predict(batch)[0],
+        assert owner.mean_return is not None
+        result = shared.judge(owner.mean_return, owner.target)
+        report(
+            {**result, "steps": owner.steps, "cut_episodes": owner.cut_episodes, "features": features},
+            as_json,
         )
-    result = {"mean_return": float(returns.mean()), "episodes": episodes, "steps": steps}
-    report({**result, "seconds": time.perf_counter() - start}, as_json)
+        return
+    with EnvPool(env_id, as_features if features else plain_env, envs, keywords) as pool:
+        feature_map = FeatureMap.load(features, pool.first) if features else None
+        with remote.RemotePolicy(url, pool.first, feature_map, bound=bound, **link) as policy:
+
+            def act(observations: list[Any], masks: Any) -> Any:
+                return policy.predict(observations, action_masks=masks)[0]
+
+            start = time.perf_counter()
+            played = pool.play(draw_seeds(episodes, seed, "connect"), lambda _: act, _SIDE_BY_SIDE)
+    result = {"mean_return": float(played.returns.mean()), "episodes": episodes, "steps": played.steps}
+    report({**result, "cut_episodes": played.cut, "seconds": time.perf_counter() - start}, as_json)

@@ -35,7 +35,7 @@ class HEKey(SecretKey):
         array([  3,  -1, 255])
     """
 
-    def __init__(self, settings: Settings, material: Material, backend: str | None = None) -> None:
+    def __init__(self, settings: Settings, material: Material, backend: BackendName | None = None) -> None:
         self._settings = settings
         self._material = payloads.portable_keys(material, settings.parameters, len(settings.rotations))
         self._public = HEPublicKey(settings, self._material, backend)
@@ -163,5 +163,5 @@ class HEKey(SecretKey):
         return _restore, (self._settings.fields(), self._material, self._public.backend)
 
 
-def _restore(fields: dict[str, Any], material: Material, backend: str) -> HEKey:
+def _restore(fields: dict[str, Any], material: Material, backend: BackendName) -> HEKey:
     return HEKey(Settings(fields["scheme"], fields["layers"], fields["bound"]), material, backend)

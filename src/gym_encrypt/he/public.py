@@ -89,7 +89,7 @@ class HEPublicKey:
     Get one from :meth:`HEKey.public`, :meth:`load` or :meth:`from_bytes`.
     """
 
-    def __init__(self, settings: Settings, material: Material, backend: str | None = None) -> None:
+    def __init__(self, settings: Settings, material: Material, backend: BackendName | None = None) -> None:
         self.settings = settings
         self.backend = backends.pick(backend)
         self.material = payloads.portable_keys(
@@ -107,7 +107,7 @@ class HEPublicKey:
         return container.pack(_KIND, VERSION, self.settings.fields(), self.material[:3])
 
     @classmethod
-    def from_bytes(cls, data: bytes, backend: BackendName | None = None) -> HEPublicKey:
+    def from_bytes(cls, data: bytes, backend: BackendName | None = "seal") -> HEPublicKey:
         """Read what :meth:`to_bytes` gave."""
         return cls._read(container.unpack(data, VERSION, "The public key"), backend)
 
@@ -116,15 +116,15 @@ class HEPublicKey:
         container.save(path, self.to_bytes())
 
     @classmethod
-    def load(cls, path: StrPath, backend: BackendName | None = None) -> HEPublicKey:
+    def load(cls, path: StrPath, backend: BackendName | None = "seal") -> HEPublicKey:
         """Read a file that :meth:`save` wrote."""
         return cls._read(container.load(path, VERSION, _KIND), backend)
 
     @classmethod
-    def _read(cls, record: Record, backend: str | None) -> HEPublicKey:
+    def _read(cls, record: Record, backend: BackendName | None) -> HEPublicKey:
         if record.kind != _KIND or len(record.blobs) != 3:
             raise FormatError("This is not an HE public key. Send he_key.public().to_bytes().")
-        return cls(Settings.read(record), Material(*record.blobs), backend)
+        return cls(Settings.read(record), Material(*record.blobs), backend or "seal")
 
     def header(self, layout: Layout, batched: bool, scores: bool = False) -> Header:
         """The header of a message under this key."""

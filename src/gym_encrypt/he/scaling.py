@@ -71,6 +71,9 @@ def rescale(policies: Sequence[PolynomialPolicy], settings: Settings) -> Scaled:
     parameters, depth = settings.parameters, len(policies[0].weights)
     sizes = np.stack([_feature_sizes(policy, settings.bound) for policy in policies])
     x = sizes[..., None] * np.random.default_rng(0).standard_normal((sizes.shape[1], _PROBES))
+    for probes, policy in zip(x, policies, strict=True):
+        if policy.input_offset is not None:
+            probes += policy.input_offset[:, None]
     # One slot's deviation after a rescale, after rounding, and after either way of encrypting. A prime
     # for key switching brings public-key noise down to that of a rescale.
     rescale_noise, rounding_noise = parameters.degree / 6, math.sqrt(parameters.degree / 24)

@@ -12,10 +12,10 @@ from typing import Any, Literal, Protocol, TypeVar
 from gym_encrypt import container
 from gym_encrypt.errors import FormatError, ProtocolError
 
-VERSION = 1
+VERSION = 2
 MAX_MESSAGE_BYTES = 16 << 20
 
-RoundKind = Literal["explore", "validate", "final"]
+RoundKind = Literal["explore", "validate", "confirm", "final"]
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,33 @@ class Welcome(Message):
 
 @dataclass(frozen=True)
 class Task(Message):
-    """What an owner needs of a policy. ``target`` is the mean return at which training may stop."""
+    """What an owner needs of a policy.
+
+    Attributes:
+        features: How many features an observation has.
+        scores: How many scores an action takes.
+        feature_map: The kind of map that the owner applies, if any.
+        target: In training, the mean return that counts as solved.
+        env: In training, a digest of the env's id and of its wrappers' names.
+        actions: The action space.
+    """
 
     features: int
     scores: int
     feature_map: str | None
     target: float | None = None
+    env: str = ""
+    actions: bytes = b""
 
 
 @dataclass(frozen=True)
 class Shape(Message):
-    """The layers for which the owner must make its key."""
+    """The layers for which the owner must make its key, and the units in which the policy runs."""
 
     layers: list[int]
+    input_offset: bytes = b""
+    input_scale: bytes = b""
+    score_offset: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -61,9 +75,10 @@ class Ready(Message):
 
 @dataclass(frozen=True)
 class Observations(Message):
-    """Encrypted features."""
+    """Encrypted features. In training, ``first`` is the number of their first row in the round."""
 
     ciphertext: bytes
+    first: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,12 +90,13 @@ class Scores(Message):
 
 @dataclass(frozen=True)
 class Round(Message):
-    """Play ``episodes`` episodes with each policy. Row i of a batch is for policy i // episodes."""
+    """Play ``episodes`` episodes with each policy. Row i of the round is for policy i // episodes."""
 
     generation: int
     kind: RoundKind
     policies: int
     episodes: int
+    target: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,11 +114,10 @@ class Finished(Message):
 
 @dataclass(frozen=True)
 class Spaces(Message):
-    """An offered env's spaces, as JSON and the arrays that it points to."""
+    """An offered env's spaces."""
 
-    observation: dict[str, Any]
-    action: dict[str, Any]
-    arrays: bytes
+    observation: bytes
+    action: bytes
 
 
 @dataclass(frozen=True)
@@ -183,7 +198,7 @@ def encode(message: Message) -> bytes:
 
 def decode(data: bytes) -> Message:
     """Read a message, checking the type of every field."""
-    name, values, parts = container.unpack(data, VERSION, "The message")
+    name, values, parts = container.unpack(data, VERSION, "The message", oldest=VERSION)
     if name not in _KINDS:
         raise FormatError(f"There is no message of kind {name[:40]!r}.")
     fields, blobs = _schema(name)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
+from gym_encrypt import container
 from gym_encrypt.errors import FormatError
-from gym_encrypt.transforms import Array
 
 _ARRAY = "__array__"
 _DTYPES = frozenset(np.dtype(code).str for code in "?bBhHiIqQefd")
@@ -58,14 +59,14 @@ class Reader:
         raise FormatError("A message describes an array of no known type or shape.")
 
 
-def read_array(data: bytes | memoryview, dtype: Any, shape: tuple[int, ...]) -> Array:
+def read_array(data: bytes | memoryview, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
     """A new array from exactly as many bytes as it takes."""
     if len(data) != math.prod(shape) * dtype.itemsize:
         raise FormatError(f"{len(data)} bytes are not an array of shape {shape}, {dtype}.")
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
-def dump_space(space: spaces.Space[Any], blob: bytearray) -> Any:
+def _dump_space(space: spaces.Space[Any], blob: bytearray) -> Any:
     """A space as JSON, with its arrays appended to ``blob``."""
     if isinstance(space, spaces.Box):
         return dump({"Box": [space.low, space.high]}, blob)
@@ -81,9 +82,17 @@ def dump_space(space: spaces.Space[Any], blob: bytearray) -> Any:
     )
 
 
-def load_space(value: Any, reader: Reader) -> spaces.Space[Any]:
-    """Undo :func:`dump_space`."""
-    described = reader.load(value)
+def space_to_bytes(space: spaces.Space[Any]) -> bytes:
+    """A space as it is sent and stored."""
+    blob = bytearray()
+    fields = _dump_space(space, blob)
+    return container.pack("space", 1, fields, [bytes(blob)])
+
+
+def space_from_bytes(data: bytes) -> spaces.Space[Any]:
+    """Read what :func:`space_to_bytes` gave."""
+    record = container.unpack(data, 1, "The space")
+    described = Reader(b"".join(record.blobs)).load(record.fields)
     try:
         match described:
             case {"Box": [np.ndarray() as low, np.ndarray() as high]}:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from gym_encrypt.he import PolynomialPolicy
 from gym_encrypt.he.backends import BackendName, backend_class, pick
 from gym_encrypt.he.parameters import DEFAULT_BOUND
@@ -18,7 +16,8 @@ from gym_encrypt.remote.server import Peer, Server
 from gym_encrypt.training.actor import Actor
 from gym_encrypt.training.features import FeatureMap
 from gym_encrypt.training.owner import Channel
-from gym_encrypt.training.provider import check_task, most_rows
+from gym_encrypt.training.provider import check_task
+from gym_encrypt.training.units import Units
 
 
 class PolicyServer(Server):
@@ -26,15 +25,17 @@ class PolicyServer(Server):
 
     service = "act"
 
-    def __init__(self, policy: PolynomialPolicy, **options: Any) -> None:
-        backend_class(pick(None))
+    def __init__(self, policy: PolynomialPolicy, backend: BackendName = "seal", **options: Any) -> None:
+        backend_class(pick(backend))
+        self._backend = backend
+        self._units = Units.of(policy)
         self._policy = policy
         super().__init__(**options)
 
     async def _converse(self, peer: Peer) -> None:
         check_task(await peer.receive(messages.Task), self._policy)
-        provider = await peer.take_key(self._policy.layers)
-        await peer.compute(provider.use, [self._policy])
+        provider = await peer.take_key(self._units.to_message(self._policy.layers), self._backend)
+        await peer.compute(provider.use, [self._units.convert(self._policy)])
         await peer.send(messages.Ready())
         while True:
             await peer.answer(provider, await peer.receive(messages.Observations))
@@ -70,11 +71,10 @@ class RemotePolicy(Actor):
     ) -> None:
         super().__init__(env, features, bound)
         self._address = url, security, timeout
-        self._channel, self._retry = Channel(self._task, self._bound, backend), Retry(reconnect)
+        self._channel, self._retry = Channel(self._task, self._bound, backend or "seal"), Retry(reconnect)
         self._link: SocketLink | None = None
         self._ask(None)
-        assert self._channel.key is not None
-        self._rows = most_rows(self._channel.key.public())
+        self._most_rows = self._channel.most_rows
 
     def _ask(self, features: Floats | None) -> Any:
         try:
@@ -90,11 +90,12 @@ class RemotePolicy(Actor):
         return scores
 
     def _score(self, features: Floats) -> Floats:
-        batches = (features[first : first + self._rows] for first in range(0, len(features), self._rows))
-        return np.concatenate([self._retry(functools.partial(self._ask, batch)) for batch in batches])
+        scores: Floats = self._retry(functools.partial(self._ask, features))
+        return scores
 
     def close(self) -> None:
         """Hang up. A later call connects again."""
-        if self._link is not None:
-            self._link.close()
-            self._link = None
+        with self._lock:
+            if self._link is not None:
+                self._link.close()
+                self._link = None

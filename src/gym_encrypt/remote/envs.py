@@ -51,9 +51,8 @@ class RemoteEnv(gym.Env[Any, Any]):
     """
 
     def __init__(self, server: Server, peer: Peer, spaces: messages.Spaces) -> None:
-        reader = values.Reader(spaces.arrays)
-        self.observation_space = values.load_space(spaces.observation, reader)
-        self.action_space = values.load_space(spaces.action, reader)
+        self.observation_space = values.space_from_bytes(spaces.observation)
+        self.action_space = values.space_from_bytes(spaces.action)
         self._server, self._peer, self._running = server, peer, False
         self.released: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -160,11 +159,10 @@ def offer_env(
             "This env has no cipher, so the provider would read its observations. Wrap it in one, or pass "
             "allow_plaintext=True (--allow-plaintext) if that is what you want."
         )
-    blob = bytearray()
-    spaces = [values.dump_space(space, blob) for space in (env.observation_space, env.action_space)]
+    spaces = messages.Spaces(*map(values.space_to_bytes, (env.observation_space, env.action_space)))
     with SocketLink(url, security, timeout) as link:
         expect_service(link, "env")
-        link.send(encode(messages.Spaces(spaces[0], spaces[1], bytes(blob))))
+        link.send(encode(spaces))
         try:
             return _obey(link, env, seed)
         except Exception:

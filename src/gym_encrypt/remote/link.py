@@ -47,12 +47,17 @@ class SocketLink:
         if not address.secure and (security.authority or not is_loopback(address.host)):
             raise ValueError(f"{url} has no TLS, so the provider cannot be verified. Use wss://.")
         authorization = security.authorization()
+        tls = security.client_context() if address.secure else None
         self._url, self._timeout, self._stack = url, timeout, contextlib.ExitStack()
         try:
+            # On a socket of our own the library follows no redirect, which could lead past the checks above.
+            own_socket = socket.create_connection((address.host, address.port), timeout)
+            own_socket.settimeout(None)
             self._connection = self._stack.enter_context(
                 connect(
                     url,
-                    ssl=security.client_context() if address.secure else None,
+                    sock=own_socket,
+                    ssl=tls,
                     additional_headers={"Authorization": authorization} if authorization else None,
                     compression=None,
                     proxy=None,
@@ -76,6 +81,10 @@ class SocketLink:
             full = error.response.status_code == HTTPStatus.SERVICE_UNAVAILABLE
             raise ConnectionError(
                 f"{url} is at its limit of connections." if full else f"{url}: {error}."
+            ) from None
+        except (ValueError, InvalidURI):
+            raise ProtocolError(
+                f"{url} redirects, and owners never follow. Pass the provider's own URL."
             ) from None
         except (OSError, InvalidHandshake, ConnectionClosed) as error:
             raise ConnectionError(

@@ -62,6 +62,8 @@ class Security:
                 raise ValueError("There is a private key but no certificate. Pass both.")
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # A ticket that arrives while the owner writes its request can break the handshake. None is ever used.
+        context.num_tickets = 0
         try:
             context.load_cert_chain(self.certificate, self.private_key)
         except OSError as error:

@@ -19,6 +19,7 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 
 from gym_encrypt.errors import FormatError
+from gym_encrypt.he.backends import BackendName
 from gym_encrypt.protocol import messages
 from gym_encrypt.protocol.messages import M, Message, Refusal
 from gym_encrypt.remote.limits import Limits
@@ -64,13 +65,13 @@ class Peer:
         """Run slow work in a thread, so that other owners are served meanwhile."""
         return await asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
 
-    async def take_key(self, layers: tuple[int, ...]) -> Provider:
-        """Ask for a public key for ``layers``, and load it."""
+    async def take_key(self, shape: messages.Shape, backend: BackendName) -> Provider:
+        """Ask for a public key for ``shape``, and load it."""
         self.connection.protocol.max_message_size = self._limits.key_bytes
-        await self.send(messages.Shape(list(layers)))
+        await self.send(shape)
         offered = await self.receive(messages.PublicKey)
         self.connection.protocol.max_message_size = self._limits.message_bytes
-        return await self.compute(Provider, offered, layers)
+        return await self.compute(Provider, offered, tuple(shape.layers), backend)
 
     async def answer(self, provider: Provider, asked: messages.Observations) -> None:
         """Send the scores."""

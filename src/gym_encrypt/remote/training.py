@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -15,17 +14,20 @@ from gym_encrypt.extras import require
 from gym_encrypt.he import PolynomialPolicy
 from gym_encrypt.he.backends import BackendName, backend_class, pick
 from gym_encrypt.he.policy import Floats
+from gym_encrypt.pipelines import EnvSource
 from gym_encrypt.protocol import messages
 from gym_encrypt.protocol.messages import Returns, Round
 from gym_encrypt.remote.link import RECONNECT, TIMEOUT, Retry, SocketLink
 from gym_encrypt.remote.security import Security
 from gym_encrypt.remote.server import HEARTBEAT_SECONDS, Peer, Server
-from gym_encrypt.training.features import FeatureMap, feature_env
+from gym_encrypt.training.checkpoint import Point
+from gym_encrypt.training.features import FeatureMap, as_features
 from gym_encrypt.training.folder import Folder
+from gym_encrypt.training.options import Options
 from gym_encrypt.training.owner import Owner
-from gym_encrypt.training.provider import Provider, read_returns
-from gym_encrypt.training.trainer import Options, Point, Trainer
-from gym_encrypt.wrappers.base import Env
+from gym_encrypt.training.pool import EnvPool
+from gym_encrypt.training.provider import Provider
+from gym_encrypt.training.trainer import Trainer
 
 _FAREWELL_SECONDS = 5.0
 
@@ -55,18 +57,21 @@ class TrainingServer(Server):
         options: Options | None = None,
         owners: int = 1,
         on_round: Callable[[Point], None] | None = None,
+        backend: BackendName = "seal",
         **server: Any,
     ) -> None:
         require("cmaes", "he")
-        backend_class(pick(None))
+        backend_class(pick(backend))
+        self._backend = backend
         self._folder, self._options = Folder(out), options or Options()
         self._quorum, self._on_round = owners, on_round
-        checkpoint = self._folder.checkpoint
-        self._trainer = self._begin(Trainer.stored_task(checkpoint)) if checkpoint.exists() else None
         self._members: set[asyncio.Queue[_Job | None]] = set()
         self._changed = asyncio.Event()
         self._over = False
-        super().__init__(**server)
+        with self._folder.claim() as claim:
+            self._trainer = self._folder.resume(self._options)
+            super().__init__(**server)
+            self._claim = claim.pop_all()
         if not 1 <= owners <= self.limits.connections:
             self.close()
             raise ValueError(f"owners must be from 1 to {self.limits.connections}, the limit of connections.")
@@ -74,12 +79,20 @@ class TrainingServer(Server):
             self._coordinate(), self._loop
         )
 
+    @property
+    def trainer(self) -> Trainer:
+        """The training, once an owner has joined or a checkpoint is resumed."""
+        assert self._trainer is not None
+        return self._trainer
+
     def result(self, timeout: float | None = None) -> tuple[PolynomialPolicy, Point]:
         """Wait for the end of training; return the policy, and its returns on fresh seeds."""
         return self._outcome.result(timeout)
 
-    def _begin(self, task: messages.Task) -> Trainer:
-        return Trainer(task, self._options, self._folder.checkpoint)
+    def close(self) -> None:
+        """Drop all owners, stop listening, and leave the folder to other runs."""
+        super().close()
+        self._claim.close()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -112,13 +125,13 @@ class TrainingServer(Server):
         return trainer.policy, point
 
     def _can_start(self) -> bool:
-        return len(self._members) >= (1 if self._trainer and self._trainer.curve else self._quorum)
+        return len(self._members) >= (1 if self._trainer and self._trainer.state.curve else self._quorum)
 
     async def _converse(self, peer: Peer) -> None:
         task = await peer.receive(messages.Task)
-        trainer = self._trainer or self._begin(task)
+        trainer = self._trainer or Trainer(task, self._options)
         trainer.admit(task)
-        provider = await peer.take_key(trainer.layers)
+        provider = await peer.take_key(trainer.units.to_message(trainer.layers), self._backend)
         await peer.send(messages.Ready())
         if self._over:
             return
@@ -139,7 +152,7 @@ class TrainingServer(Server):
             for left in job, None if inbox.empty() else inbox.get_nowait():
                 if left and not left.returns.done():
                     left.returns.set_result(None)
-            if not self._members and not self._trainer.curve:
+            if not self._members and not self._trainer.state.curve:
                 self._trainer = None
 
     async def _next_job(self, peer: Peer, inbox: asyncio.Queue[_Job | None]) -> _Job | None:
@@ -172,7 +185,7 @@ class TrainingServer(Server):
                 while True:
                     got = await peer.receive(messages.Observations, Returns)
                     if isinstance(got, Returns):
-                        return read_returns(got, job.asked)
+                        return self.trainer.read_returns(got, job.asked)
                     assert isinstance(got, messages.Observations)
                     await peer.answer(provider, got)
         except TimeoutError:
@@ -185,9 +198,11 @@ class TrainingServer(Server):
 
 def join_training(
     url: str,
-    env: str | Callable[[], Env],
-    features: FeatureMap | None = None,
+    env: EnvSource,
+    features: FeatureMap | StrPath | None = None,
     *,
+    envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
     seed: int | None = None,
     backend: BackendName | None = None,
     security: Security | None = None,
@@ -211,9 +226,6 @@ def join_training(
     Returns:
         The owner, whose ``features`` are needed to use the policy, and whose ``mean_return`` measures it.
     """
-    owner = Owner(
-        functools.partial(feature_env, env) if isinstance(env, str) else env, features, seed, backend
-    )
     retry = Retry(reconnect)
 
     def attempt() -> None:
@@ -222,8 +234,7 @@ def join_training(
             retry.succeeded()
             owner.train(link, on_round)
 
-    try:
+    with EnvPool(env, as_features, envs, env_kwargs) as pool:
+        owner = Owner(pool, features, seed, backend or "seal", env_kwargs)
         retry(attempt)
-    finally:
-        owner.close()
     return owner

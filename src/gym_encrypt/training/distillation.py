@@ -6,110 +6,104 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, Space
+from gymnasium.spaces import Box
 
-from gym_encrypt.extras import require
 from gym_encrypt.he.parameters import check_layers
 from gym_encrypt.he.policy import Floats, PolynomialPolicy
-from gym_encrypt.training.actions import count_scores, to_actions
-from gym_encrypt.training.episodes import MAX_STEPS
+from gym_encrypt.training.actions import Masks, action_range, count_options, count_scores, to_actions
+from gym_encrypt.training.episodes import play
 from gym_encrypt.training.owner import draw_seeds
+from gym_encrypt.training.rows import Rows
+from gym_encrypt.training.student import Student
+from gym_encrypt.training.survey import episode_limit
+from gym_encrypt.training.teacher import Teacher
 from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import describe
-from gym_encrypt.wrappers.base import Env
+from gym_encrypt.wrappers.base import Env, space_of
 
-Agent = Callable[[Array], Any]
-
-_BATCH = 256
-_RATE = 3e-3
 _SELECTION_EPISODES = 30
+# Box actions count as equal within this share of their range.
+_CLOSE = 0.01
 
 
 @dataclass(frozen=True)
-class Report:
-    """Mean returns on the same unseen seeds, and the lowest and highest score that the student gave."""
+class DistillationReport:
+    """How a student compares with its teacher, on the same unseen seeds.
+
+    Attributes:
+        teacher_return: The teacher's mean return.
+        student_return: The student's mean return.
+        score_range: The lowest and the highest score that the student gave.
+        equal_actions: The share of the student's actions that the teacher would have taken too. Box actions
+            count as equal within 1% of their range.
+    """
 
     teacher_return: float
     student_return: float
     score_range: tuple[float, float]
+    equal_actions: float
 
 
 class DistilledPolicy(PolynomialPolicy):
     """A :class:`PolynomialPolicy` with the ``report`` of its distillation."""
 
-    report: Report
+    report: DistillationReport
 
 
-def _episode(env: Env, agent: Agent, seed: int) -> tuple[list[Array], float]:
-    observation, _ = env.reset(seed=seed)
-    seen, total = [], 0.0
-    for _ in range(MAX_STEPS):
-        seen.append(np.array(observation))
-        observation, reward, terminated, truncated, _ = env.step(agent(observation))
-        total += float(reward)
-        if terminated or truncated:
-            break
-    return seen, total
+class _Lessons(NamedTuple):
+    """One row for each step of some episodes."""
+
+    features: Floats
+    teacher_actions: Array
+    masks: Masks
 
 
-def _episodes(env: Env, agent: Agent, seeds: Iterable[int], steps: float = math.inf) -> tuple[Array, float]:
-    """The observations and the mean return of episodes, until the seeds or the steps run out."""
-    seen: list[Array] = []
-    returns = []
-    for seed in seeds:
-        observations, total = _episode(env, agent, seed)
-        seen += observations
-        returns.append(total)
-        if len(seen) >= steps:
-            break
-    return np.array(seen), float(np.mean(returns))
+class _Classroom:
+    """Plays episodes in which the teacher is asked at every step, whoever drives."""
 
+    def __init__(self, teacher: Any, env: Env) -> None:
+        self.rows = Rows(space_of(env))
+        self._env = env
+        self._teacher = Teacher(teacher, env.action_space)
+        self._limit = episode_limit(env)
+        self._all_allowed = np.ones(sum(count_options(env.action_space)), bool)
 
-class _Student:
-    """A square network in torch, on standardised features."""
+    def play(
+        self, student: PolynomialPolicy | None, seeds: Iterable[int], steps: float = math.inf
+    ) -> tuple[_Lessons, float]:
+        """The lessons and the mean return of episodes, until the seeds or the steps run out."""
+        lessons = []
 
-    def __init__(self, layers: Sequence[int], sample: Floats, space: Space[Any], seed: int) -> None:
-        self._torch = torch = require("torch", "distill")
-        self._space, self._random = space, torch.Generator().manual_seed(seed)
-        self._mean, deviation = sample.mean(axis=0), sample.std(axis=0)
-        # A feature that hardly varied must not get a weight that amplifies encryption noise.
-        self._deviation = np.where(deviation > 0, np.maximum(deviation, 0.02 * deviation.max()), 1.0)
-        self._weights = [
-            (torch.randn(outputs, inputs, generator=self._random) * 0.5 / inputs**0.5).requires_grad_()
-            for inputs, outputs in itertools.pairwise(layers)
-        ]
-        self._biases = [(torch.randn(n, generator=self._random) * 0.3).requires_grad_() for n in layers[1:]]
+        def act(observations: list[Any], masks: Masks | None) -> Array:
+            features = self.rows(observations)
+            action = self._teacher(observations[0], masks)
+            lessons.append((features[0], action, self._all_allowed if masks is None else masks[0]))
+            if student is None:
+                return np.array([action])
+            return to_actions(student(features), self._env.action_space, action_masks=masks)
 
-    def fit(self, features: Floats, actions: Array, updates: int) -> DistilledPolicy:
-        torch, functional = self._torch, self._torch.nn.functional
-        inputs = torch.as_tensor((features - self._mean) / self._deviation, dtype=torch.float32)
-        if isinstance(self._space, Discrete):
-            targets = torch.as_tensor(actions.ravel() - self._space.start, dtype=torch.int64)
-            loss = functional.cross_entropy
-        else:
-            targets = torch.as_tensor(actions.reshape(len(actions), -1), dtype=torch.float32)
-            loss = functional.smooth_l1_loss
-        parameters = [*self._weights, *self._biases]
-        optimiser = torch.optim.AdamW(parameters, _RATE if len(self._weights) > 1 else 10 * _RATE)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
-        for rows in torch.randint(len(inputs), (updates, _BATCH), generator=self._random):
-            x = inputs[rows]
-            for index, (matrix, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
-                x = functional.linear(x * x if index else x, matrix, bias)
-            optimiser.zero_grad()
-            loss(x, targets[rows]).backward()
-            # A fourth power turns one outlying observation into a huge gradient.
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-            optimiser.step()
-            schedule.step()
-        weights = [matrix.detach().double().numpy() for matrix in self._weights]
-        biases = [bias.detach().double().numpy() for bias in self._biases]
-        weights[0] = weights[0] / self._deviation
-        biases[0] = biases[0] - weights[0] @ self._mean
-        return DistilledPolicy(weights, biases, input_scale=np.hypot(self._mean, self._deviation))
+        returns = []
+        for seed in seeds:
+            self._teacher.start_episode()
+            returns.append(play([self._env], [seed], act, self._limit).returns)
+            if len(lessons) >= steps:
+                break
+        return _Lessons(*map(np.array, zip(*lessons, strict=True))), float(np.mean(returns))
+
+    def report(self, student: PolynomialPolicy, seeds: Sequence[int]) -> DistillationReport:
+        """Compare ``student`` with the teacher."""
+        space = self._env.action_space
+        _, teacher_return = self.play(None, seeds)
+        lessons, student_return = self.play(student, seeds)
+        scores = student(lessons.features)
+        actions = to_actions(scores, space, action_masks=lessons.masks).astype(np.float64)
+        gaps = abs(actions - lessons.teacher_actions).reshape(len(scores), -1)
+        tolerance = 2 * _CLOSE * action_range(space)[1] if isinstance(space, Box) else 0
+        equal_actions = float((gaps <= tolerance).all(axis=1).mean())
+        score_range = float(scores.min()), float(scores.max())
+        return DistillationReport(teacher_return, student_return, score_range, equal_actions)
 
 
 def distill(
@@ -127,8 +121,9 @@ def distill(
     """Imitate a trained agent with a policy that can run encrypted. All of this happens in the clear.
 
     Args:
-        teacher: A Stable-Baselines3 model, or any function from one observation to an action.
-        env: The teacher's env, with a Box observation and Discrete or Box actions.
+        teacher: A Stable-Baselines3 model, or any function from one observation to an action. A model gets
+            its ``VecNormalize`` and its recurrent state, and either gets ``action_masks`` if it takes them.
+        env: The teacher's env, without ``VecNormalize``.
         hidden: The sizes of up to two hidden layers; () gives a linear policy.
         rounds: The teacher drives in the first round and the student in the rest. The best student is kept.
         steps: Observations gathered per round.
@@ -138,52 +133,31 @@ def distill(
         on_round: Called with each round's number and its student's mean return.
 
     Returns:
-        The policy. Its ``report`` has both returns and the range of scores.
+        The policy, which takes observations in the env's own units, and its ``report``.
     """
-    space = env.observation_space
-    if not isinstance(space, Box):
-        raise ValueError(f"distill needs a Box observation, not {describe(space)}. Wrap the env in Flatten.")
     if min(rounds, steps, updates, episodes) < 1:
         raise ValueError("rounds, steps, updates and episodes must each be 1 or more.")
-    if not (hasattr(teacher, "predict") or callable(teacher)):
-        raise TypeError(f"The teacher must have predict or be callable, but is a {type(teacher).__name__}.")
-    layers = check_layers([math.prod(space.shape), *hidden, count_scores(env.action_space)])
-    require("torch", "distill")
-
-    def label(observations: Array) -> Array:
-        if hasattr(teacher, "predict"):
-            return np.asarray(teacher.predict(observations, deterministic=True)[0])
-        actions = np.array([teacher(observation) for observation in observations])
-        if actions.shape[1:] != env.action_space.shape:
-            raise ValueError(f"The teacher must return an action of {env.action_space}, not scores.")
-        return actions
-
-    def expert(observation: Array) -> Any:
-        return label(np.asarray(observation)[None])[0]
-
-    def acting(policy: PolynomialPolicy) -> Agent:
-        return lambda observation: to_actions(policy(np.ravel(observation))[None], env.action_space)[0]
-
+    classroom = _Classroom(teacher, env)
+    layers = check_layers([classroom.rows.size, *hidden, count_scores(env.action_space)])
+    student = Student(layers, env.action_space, draw_seeds(1, seed, "student")[0])
     gathering = (draw_seeds(1, seed, f"gather/{index}")[0] for index in itertools.count())
     selection = draw_seeds(min(episodes, _SELECTION_EPISODES), seed, "select")
-    features, actions, tried = [], [], []
-    driver: Agent = expert
-    for number in range(rounds):
-        seen, _ = _episodes(env, driver, gathering, steps)
-        features.append(seen.reshape(len(seen), -1).astype(np.float64))
-        actions.append(label(seen))
-        if not number:
-            student = _Student(layers, features[0], env.action_space, draw_seeds(1, seed, "student")[0])
-        policy = student.fit(np.concatenate(features), np.concatenate(actions), updates)
-        driver = acting(policy)
-        tried.append((_episodes(env, driver, selection)[1], number, policy))
-        if on_round:
-            on_round(number, tried[-1][0])
 
-    policy, unseen = max(tried)[2], draw_seeds(episodes, seed, "report")
-    seen, student_return = _episodes(env, acting(policy), unseen)
-    scores = policy(seen.reshape(len(seen), -1))
-    policy.report = Report(
-        _episodes(env, expert, unseen)[1], student_return, (float(scores.min()), float(scores.max()))
+    gathered = []
+    tried = []
+    policy = None
+    for number in range(rounds):
+        gathered.append(classroom.play(policy, gathering, steps)[0])
+        features, actions, masks = map(np.concatenate, zip(*gathered, strict=True))
+        policy = student.fit(features, actions, masks, updates)
+        _, mean_return = classroom.play(policy, selection)
+        tried.append((mean_return, number, policy))
+        if on_round:
+            on_round(number, mean_return)
+
+    _, _, best = max(tried)
+    result = DistilledPolicy(
+        best.weights, best.biases, best.input_scale, None, best.input_offset, best.action_space
     )
-    return policy
+    result.report = classroom.report(result, draw_seeds(episodes, seed, "report"))
+    return result

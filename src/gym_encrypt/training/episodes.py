@@ -1,56 +1,89 @@
-"""Many episodes in lockstep, so that their observations share ciphertexts."""
+"""The one episode loop. It plays many episodes in lockstep, so that their observations share ciphertexts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from gym_encrypt.he.policy import Floats
+from gym_encrypt.training.actions import Masks, count_options, read_masks
 from gym_encrypt.transforms import Array
-from gym_encrypt.wrappers.base import Env
+from gym_encrypt.wrappers.base import Env, Info
+from gym_encrypt.wrappers.undo import layers_of
 
-MAX_STEPS = 10_000
-"""Where an episode is cut if its env never ends it."""
+Act = Callable[[list[Any], Masks | None], Array]
+"""From one observation for each env, and their masks if there are any, to one action for each."""
 
-_SIDE_BY_SIDE = 128
+ENDLESS_STEPS = 10_000
+"""Where an episode is cut if its env has no time limit."""
 
 
-def play(
-    envs: Sequence[Env], seeds: Sequence[int], act: Callable[[Array], Array], stragglers: int = 0
-) -> tuple[Floats, int]:
-    """Play one episode in each env; return the returns and the number of steps.
+class Played(NamedTuple):
+    """Some episodes' returns, their steps in all, and how many were cut before they ended."""
 
-    ``act`` always gets one row per env, finished or not. The last ``stragglers`` episodes are cut short.
+    returns: Floats
+    steps: int
+    cut: int
+
+
+def has_time_limit(env: Env) -> bool:
+    """Whether ``env`` says that it ends each episode by itself."""
+    return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
+
+
+class _MaskReader:
+    """Collects what each env forbids, in ``info["action_mask"]`` or through ``action_masks()``."""
+
+    def __init__(self, envs: Sequence[Env]) -> None:
+        self._space = envs[0].action_space
+        self._shape = len(envs), sum(count_options(self._space))
+        self._methods = []
+        if envs[0].has_wrapper_attr("action_masks"):
+            self._methods = [env.get_wrapper_attr("action_masks") for env in envs]
+
+    def read(self, infos: dict[int, Info]) -> Masks | None:
+        """The masks of all envs, given the last ``info`` of those that still run."""
+        found = [(index, info["action_mask"]) for index, info in infos.items() if "action_mask" in info]
+        if self._methods:
+            found += [(index, self._methods[index]()) for index in infos]
+        if not found or isinstance(self._space, gym.spaces.Box):
+            return None
+        masks = np.ones(self._shape, bool)
+        for index, mask in found:
+            if mask is not None:
+                masks[index] &= read_masks(mask, self._space)[0]
+        return masks
+
+
+def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float) -> Played:
+    """Play one episode in each env, to its end or for ``limit`` steps.
+
+    ``act`` always gets one row for each env, so the size of a batch does not tell which have ended.
     """
-    observations = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)])
-    discrete = isinstance(envs[0].action_space, Discrete)
-    returns, running, steps = [0.0] * len(envs), list(range(len(envs))), 0
-    for _ in range(MAX_STEPS):
-        chosen = act(observations)
+    starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
+    observations = [observation for observation, _ in starts]
+    running = {index: info for index, (_, info) in enumerate(starts)}
+    masks = _MaskReader(envs)
+    discrete = isinstance(envs[0].action_space, gym.spaces.Discrete)
+    returns = [0.0] * len(envs)
+    steps = 0
+    length = 0
+    while running and length < limit:
+        chosen = act(observations, masks.read(running))
         # Envs check and compare Python integers faster than NumPy's.
         actions = chosen.tolist() if discrete else chosen
         steps += len(running)
-        going_on = []
-        for index in running:
-            observations[index], reward, terminated, truncated, _ = envs[index].step(actions[index])
+        length += 1
+        for index in list(running):
+            observations[index], reward, terminated, truncated, running[index] = envs[index].step(
+                actions[index]
+            )
             returns[index] += float(reward)
-            if not (terminated or truncated):
-                going_on.append(index)
-        running = going_on
-        if len(running) <= stragglers:
-            break
-    return np.array(returns), steps
-
-
-def evaluate(
-    make_env: Callable[[], Env], seeds: Sequence[int], act: Callable[[Array], Array]
-) -> tuple[Floats, int]:
-    """Like :func:`play`, for any number of episodes, on envs that it makes and closes."""
-    with ExitStack() as stack:
-        envs = [stack.enter_context(make_env()) for _ in seeds[:_SIDE_BY_SIDE]]
-        batches = (seeds[first : first + _SIDE_BY_SIDE] for first in range(0, len(seeds), _SIDE_BY_SIDE))
-        returns, steps = zip(*(play(envs[: len(batch)], batch, act) for batch in batches), strict=True)
-    return np.concatenate(returns), sum(steps)
+            if terminated or truncated:
+                del running[index]
+    if not np.isfinite(returns).all():
+        raise ValueError("A reward is NaN or infinite, so its episode has no return. Fix the env's rewards.")
+    return Played(np.array(returns), steps, len(running))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -16,95 +16,128 @@ from gym_encrypt.he import HEKey
 from gym_encrypt.he.policy import Floats
 from gym_encrypt.pipelines import make, make_raw
 from gym_encrypt.pipelines.recipe import with_actions
-from gym_encrypt.pipelines.tiles import RoomWrapper
-from gym_encrypt.transforms import Array
+from gym_encrypt.training.room import RoomFeatures
+from gym_encrypt.training.rows import as_rows
+from gym_encrypt.training.survey import Survey, survey
 from gym_encrypt.wrappers import Flatten
 from gym_encrypt.wrappers.base import Env, name_of
 from gym_encrypt.wrappers.minigrid import is_minigrid
 
-_KIND, _VERSION = "feature map", 1
-_CALIBRATION_STEPS = 4000
-_STEPS = ((1, 0), (0, 1), (-1, 0), (0, -1))
-
-
-class RoomFeatures(RoomWrapper):
-    """Eight features of a MiniGrid room, from where the agent stands, on which a linear policy can steer.
-
-    They say whether the way ahead, right and left is blocked; how far the goal is ahead and to the right,
-    over the room's size; the signs of those two; and whether the goal is straight ahead.
-    """
-
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        self.observation_space = Box(-1, 1, (8,), np.float32)
-        self._grid: Any = None
-        self._goal: tuple[int, int] | None = None
-
-    def observation(self, observation: Any) -> Array:
-        """Read the features off the grid."""
-        room = self._room
-        if room.grid is not self._grid:
-            self._grid = room.grid
-            goals = (i for i, cell in enumerate(room.grid.grid) if cell and cell.type == "goal")
-            self._goal = next((divmod(index, room.width) for index in goals), None)
-        x, y = map(int, room.agent_pos)
-        ahead, right, left = (_STEPS[(room.agent_dir + turn) % 4] for turn in (0, 1, 3))
-        cells = (room.grid.get(x + dx, y + dy) for dx, dy in (ahead, right, left))
-        blocked = [cell is not None and (not cell.can_overlap() or cell.type == "lava") for cell in cells]
-        row, column = self._goal or (y, x)
-        far, side = ((column - x) * dx + (row - y) * dy for dx, dy in (ahead, right))
-        size = max(room.width, room.height)
-        signs = (far > 0) - (far < 0), (side > 0) - (side < 0)
-        return np.array([*blocked, far / size, side / size, *signs, far > 0 and side == 0], np.float32)
+_KIND = "feature map"
+_VERSION = 2
+# The farthest value seen is at most this many deviations out, so that a rare flag does not drown the rest.
+_FARTHEST = 4
+# A feature is linear up to the knee, and approaches the knee plus the tail beyond it.
+_KNEE = 10.0
+_TAIL = 30.0
 
 
 def as_features(env: Env) -> Env:
     """Give ``env`` the Box observation that private training uses."""
     if isinstance(env.observation_space, Box):
         return env
-    return with_actions(RoomFeatures(env)) if is_minigrid(env) else Flatten(env)
+    if is_minigrid(env):
+        return with_actions(RoomFeatures(env))
+    return Flatten(env)
 
 
 def feature_env(env_id: str, **kwargs: Any) -> Env:
-    """The env on which private training runs for ``env_id``, and on which its result is served."""
-    return as_features(make_raw(env_id, **{"disable_env_checker": True, **kwargs}))
+    """Make the env on which private training runs, and on which its result is served.
+
+    Args:
+        env_id: As for ``gym_encrypt.make``.
+        **kwargs: Keywords for the env.
+    """
+    return as_features(make_raw(env_id, **kwargs))
 
 
-def plain_env(env_id: str) -> Env:
-    """The env whose observations ``make(env_id, cipher="he")`` would encrypt."""
-    encrypted: Any = make(env_id, cipher="he", key=HEKey.generate())
+def plain_env(env: Env) -> Env:
+    """The env whose observations ``make(env, cipher="he")`` would encrypt."""
+    encrypted: Any = make(env, cipher="he", key=HEKey.generate())
     inner: Env = encrypted.env
     return inner
 
 
+def measure(rows: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean and deviation, in its own units. One that never varies has deviation 0."""
+    # Measured from the first row, a constant comes out exactly, and squares cannot overflow.
+    moves = rows - rows[0]
+    unit = abs(moves).max(axis=0)
+    moves /= np.where(unit > 0, unit, 1)
+    mean = moves.mean(axis=0)
+    deviation = np.maximum(moves.std(axis=0), abs(moves - mean).max(axis=0) / _FARTHEST)
+    return rows[0] + mean * unit, deviation * unit
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
-    """Standardises each feature and clips it. It stays with the owner, who needs it to use the policy."""
+    """Standardises each feature. It stays with the owner, who needs it to use the policy.
+
+    Beyond ten deviations a feature is compressed, so that it keeps its order and stays within ``bound``.
+
+    Attributes:
+        mean: Each feature's mean.
+        deviation: Each feature's deviation. A feature that has never varied has 0, and gives 0.
+        env_name: The env's id.
+        env_digest: Tells this env from the same id with other keywords or wrappers, if it is known.
+        clips: Clip at ten deviations, as the maps in version 1 of the file do.
+    """
 
     mean: Floats
     deviation: Floats
     env_name: str
+    env_digest: str = ""
+    clips: bool = False
 
-    NAME: ClassVar[str] = "standardised"
-    BOUND: ClassVar[float] = 10.0
+    @property
+    def kind(self) -> str:
+        """The name by which a policy asks for such a map."""
+        return "standardised" if self.clips else "standardised, compressed"
+
+    @property
+    def bound(self) -> float:
+        """The limit on each feature's magnitude."""
+        return _KNEE if self.clips else _KNEE + _TAIL
 
     @classmethod
     def fit(cls, env: Env) -> FeatureMap:
         """Measure ``env`` under random actions. Owners of equal envs get equal maps, and send nothing."""
-        seen = np.array(list(_wander(env)), np.float64)
-        deviation = seen.std(axis=0)
-        return cls(seen.mean(axis=0), np.where(deviation > 1e-6, deviation, 1.0), name_of(env))
+        return cls.from_survey(env, survey(env))
+
+    @classmethod
+    def from_survey(cls, env: Env, found: Survey, env_digest: str = "") -> FeatureMap:
+        """The map for what a survey of ``env`` has ``found``."""
+        # One glitch of a sensor must not flatten all its other readings.
+        low, high = np.quantile(found.observations, [0.1, 0.9], axis=0)
+        margin = np.where(high > low, _KNEE * (high - low), np.inf)
+        mean, deviation = measure(found.observations.clip(low - margin, high + margin))
+        # What a policy can reach should lie before the knee, unless the plant runs away.
+        reach = abs(found.extremes - mean).max(axis=0)
+        deviation = np.clip(reach / _KNEE, deviation, _KNEE * deviation)
+        return cls(mean, deviation, name_of(env), env_digest).widened(reach)
+
+    def widened(self, reach: Floats) -> FeatureMap:
+        """This map, with a deviation for each feature that had none and has now moved by ``reach``."""
+        deviation = np.where(self.deviation > 0, self.deviation, reach / _FARTHEST)
+        return dataclasses.replace(self, deviation=deviation)
 
     def __call__(self, observations: Any) -> Floats:
         """The features of a batch of observations, one row each."""
-        rows = np.reshape(observations, (-1, len(self.mean)))
-        features: Floats = np.clip((rows - self.mean) / self.deviation, -self.BOUND, self.BOUND)
+        features = as_rows(observations, len(self.mean)) - self.mean
+        features /= np.where(self.deviation > 0, self.deviation, np.inf)
+        if self.clips:
+            return features.clip(-_KNEE, _KNEE)
+        far = abs(features) > _KNEE
+        if far.any():
+            excess = _KNEE * np.log(abs(features[far]) / _KNEE)
+            features[far] = np.sign(features[far]) * (self.bound - _TAIL**2 / (_TAIL + excess))
         return features
 
     def save(self, path: StrPath) -> None:
         """Write the map, atomically."""
-        blobs = [np.asarray(values, "<f8").tobytes() for values in (self.mean, self.deviation)]
-        container.replace(path, container.pack(_KIND, _VERSION, {"env": self.env_name}, blobs), _KIND)
+        fields = {"env": self.env_name, "env_digest": self.env_digest, "clips": self.clips}
+        blobs = [container.to_blob(self.mean), container.to_blob(self.deviation)]
+        container.replace(path, container.pack(_KIND, _VERSION, fields, blobs), _KIND)
 
     @classmethod
     def load(cls, path: StrPath, env: Env | None = None) -> FeatureMap:
@@ -117,14 +150,5 @@ class FeatureMap:
                 f"{path} is the feature map of {fields['env']}, not of {name_of(env)}. "
                 "Use another folder or file for this env."
             )
-        return cls(np.frombuffer(blobs[0], "<f8"), np.frombuffer(blobs[1], "<f8"), fields["env"])
-
-
-def _wander(env: Env) -> Iterator[Array]:
-    env.action_space.seed(0)
-    observation, _ = env.reset(seed=0)
-    for _ in range(_CALIBRATION_STEPS):
-        yield np.array(observation).ravel()
-        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
-        if terminated or truncated:
-            observation, _ = env.reset()
+        mean, deviation = map(container.from_blob, blobs)
+        return cls(mean, deviation, fields["env"], fields.get("env_digest", ""), fields.get("clips", True))

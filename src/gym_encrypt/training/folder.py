@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from gym_encrypt.container import StrPath
-from gym_encrypt.training.features import FeatureMap, as_features
-from gym_encrypt.training.trainer import Point, Trainer
-from gym_encrypt.wrappers.base import Env
+from gym_encrypt.extras import require
+from gym_encrypt.he import PolynomialPolicy
+from gym_encrypt.training.checkpoint import Checkpoint, Point
+from gym_encrypt.training.options import Options
+from gym_encrypt.training.trainer import Trainer
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 620, 40, 300
 
@@ -21,25 +25,58 @@ class Folder:
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
+        self.checkpoint = self.path / "checkpoint.bin"
+        self.policy = self.path / "policy.bin"
+        self.features = self.path / "features.bin"
+        self.curve = self.path / "curve.svg"
+
+    def claim(self) -> contextlib.ExitStack:
+        """Make the folder, and keep other runs out of it until the result is closed or this process ends."""
+        filelock = require("filelock", "he")
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        self.checkpoint, self.policy = self.path / "checkpoint.bin", self.path / "policy.bin"
-        self.features, self.curve = self.path / "features.bin", self.path / "curve.svg"
+        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+        with contextlib.ExitStack() as claimed:
+            try:
+                claimed.enter_context(lock.acquire(blocking=False))
+            except filelock.Timeout:
+                raise ValueError(
+                    f"Another run is using {self.path}. Wait for it to end, or pass another folder."
+                ) from None
+            if is_new:
+                claimed.callback(self._remove_if_unused)
+            if not self.checkpoint.exists():
+                self._check_policy(None)
+            return claimed.pop_all()
+
+    def _remove_if_unused(self) -> None:
+        if [path.name for path in self.path.iterdir()] == [".lock"]:
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def resume(self, options: Options, encrypted: bool = True) -> Trainer | None:
+        """The training that the folder holds, if any."""
+        if not self.checkpoint.exists():
+            return None
+        checkpoint = Checkpoint.load(self.checkpoint)
+        trainer = Trainer(checkpoint.task, options, encrypted, checkpoint)
+        self._check_policy(trainer)
+        return trainer
+
+    def _check_policy(self, trainer: Trainer | None) -> None:
+        if self.policy.exists() and not (trainer and trainer.made(PolynomialPolicy.load(self.policy))):
+            raise ValueError(
+                f"{self.policy} is not from this run, and training would overwrite it. Move it away, or pass "
+                "another folder."
+            )
 
     def record(self, trainer: Trainer) -> None:
-        """Write the best policy so far, and the learning curve."""
+        """Write the checkpoint, the best policy so far, and the learning curve."""
+        trainer.state.save(self.checkpoint)
+        self._check_policy(trainer)
         trainer.policy.save(self.policy)
         with self.curve.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([Point._fields, *trainer.curve])
-        self.curve.write_text(_draw(trainer.curve), encoding="utf-8")
-
-
-def kept_features(path: StrPath, make_env: Callable[[], Env]) -> FeatureMap:
-    """The env's feature map in ``path``, which is fitted and written first if there is none."""
-    with as_features(make_env()) as env:
-        if not Path(path).exists():
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            FeatureMap.fit(env).save(path)
-    return FeatureMap.load(path, env)
+            csv.writer(file).writerows([Point._fields, *trainer.state.curve])
+        self.curve.write_text(_draw(trainer.state.curve), encoding="utf-8")
 
 
 def _draw(curve: Sequence[Point]) -> str:

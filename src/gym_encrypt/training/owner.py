@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from gym_encrypt.container import StrPath
 from gym_encrypt.errors import ProtocolError
 from gym_encrypt.he import HEKey
 from gym_encrypt.he.backends import BackendName
@@ -15,19 +19,22 @@ from gym_encrypt.he.policy import Floats
 from gym_encrypt.keys import derive
 from gym_encrypt.protocol import messages
 from gym_encrypt.protocol.messages import Link, Returns, Round, Task, encode, expect
-from gym_encrypt.training.actions import count_scores, to_actions
-from gym_encrypt.training.episodes import play
-from gym_encrypt.training.features import FeatureMap, as_features
-from gym_encrypt.training.trainer import MAX_BATCH
+from gym_encrypt.protocol.values import space_to_bytes
+from gym_encrypt.training.actions import Masks, count_scores, to_actions
+from gym_encrypt.training.episodes import Act
+from gym_encrypt.training.features import FeatureMap
+from gym_encrypt.training.options import MAX_EPISODES, reaches, trainable_layers
+from gym_encrypt.training.pool import EnvPool
+from gym_encrypt.training.provider import most_rows
+from gym_encrypt.training.returns import ReturnRounder
+from gym_encrypt.training.room import check_room
+from gym_encrypt.training.rows import as_rows
+from gym_encrypt.training.survey import episode_limit, full_digest, kind_digest, survey
+from gym_encrypt.training.units import SCALED_BOUND, Units
 from gym_encrypt.transforms import Array
-from gym_encrypt.wrappers.base import Env
 
-Scorer = Callable[[Floats], Floats]
-"""From a batch of features to a batch of scores."""
-
-RETURN_DECIMALS = 2
-# A step costs the provider the same however few episodes still run, so the last ones are cut short.
-_STRAGGLERS = 0.3
+Scorer = Callable[[Floats, int], Floats]
+"""From a batch of features, and the number of its first row in the round, to a batch of scores."""
 
 
 def draw_seeds(count: int, seed: int | None, label: str) -> list[int]:
@@ -47,23 +54,28 @@ class Channel:
         """State the task, learn the policy's shape, and send the public key."""
         expect_service(link, service)
         link.send(encode(self.task))
-        layers = tuple(expect(link.receive(), messages.Shape).layers)
+        shape = expect(link.receive(), messages.Shape)
+        layers = tuple(shape.layers)
         if layers[:1] + layers[-1:] != (self.task.features, self.task.scores):
             raise ProtocolError(f"The provider's layers {layers} do not fit the env.")
-        if self.key is None or self.key.layers != layers:
-            self.key = HEKey.generate(layers=layers, bound=self._bound, backend=self._backend)
+        self._units = Units.from_message(shape)
+        bound = SCALED_BOUND if self._units.input_scale.size else self._bound
+        if self.key is None or (self.key.layers, self.key.bound) != (layers, bound):
+            self.key = HEKey.generate(layers=layers, bound=bound, backend=self._backend)
         link.send(encode(messages.PublicKey(self.key.public().to_bytes())))
         expect(link.receive(), messages.Ready)
         self._link = link
+        self.most_rows = most_rows(self.key.public())
 
-    def __call__(self, features: Floats) -> Floats:
+    def __call__(self, features: Floats, first: int = 0) -> Floats:
         """The scores of a batch."""
         assert self.key is not None
-        self._link.send(encode(messages.Observations(self.key.encrypt_batch(features).tobytes())))
+        ciphertext = self.key.encrypt_batch(self._units.scale_features(features))
+        self._link.send(encode(messages.Observations(ciphertext.tobytes(), first)))
         scores = self.key.decrypt(expect(self._link.receive(), messages.Scores).ciphertext)
         if scores.shape != (len(features), self.task.scores):
             raise ProtocolError(f"Got scores of shape {scores.shape} for {len(features)} observations.")
-        return scores
+        return self._units.restore_scores(scores)
 
 
 def expect_service(link: Link, service: str) -> None:
@@ -78,52 +90,102 @@ class Owner:
     """The owner's half of private training.
 
     Args:
-        make_env: Makes one env. It is called once for each episode that runs at the same time.
-        features: The feature map. By default it is fitted to the env.
+        pool: The envs, with Box observations.
+        features: A feature map to use as it is, or a file in which to keep one. By default, and if the file
+            is missing, the map is fitted to the env.
         seed: Makes the reset seeds repeatable. A provider that guesses it can replay the episodes.
         backend: The binding of SEAL.
+        env_kwargs: The keywords with which the envs were made, which a kept map must share.
+
+    Attributes:
+        features: The feature map, which is needed to use the policy.
+        steps: The steps played in rounds.
+        cut_episodes: How many episodes were cut because they did not end.
+        mean_return: The trained policy's mean over the final round, whose seeds training never saw.
+        target: The return at which the provider would stop, if it has one.
+        reached_target: Whether ``mean_return`` is the target or more.
     """
 
     def __init__(
         self,
-        make_env: Callable[[], Env],
-        features: FeatureMap | None = None,
+        pool: EnvPool,
+        features: FeatureMap | StrPath | None = None,
         seed: int | None = None,
         backend: BackendName | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._make_env, self._seed = make_env, seed
-        self._envs = [env := as_features(make_env())]
-        size, scores = math.prod(env.observation_space.shape or ()), count_scores(env.action_space)
-        self.features = features or FeatureMap.fit(env)
-        if len(self.features.mean) != size:
-            raise ValueError(f"The feature map has {len(self.features.mean)} features, and the env {size}.")
-        threshold = env.spec.reward_threshold if env.spec else None
-        self.task = Task(size, scores, FeatureMap.NAME, None if threshold is None else float(threshold))
-        self._channel = Channel(self.task, FeatureMap.BOUND, backend)
+        self._pool = pool
+        self._seed = seed
+        self._round_returns = ReturnRounder()
         self.steps = 0
+        self.cut_episodes = 0
         self.mean_return: float | None = None
-        """The trained policy's mean over the final round, whose seeds training never saw."""
+        self.target: float | None = None
+        self.reached_target: bool | None = None
 
-    def play(self, asked: Round, score: Scorer) -> Returns:
+        env = pool.first
+        size = math.prod(env.observation_space.shape or ())
+        scores = count_scores(env.action_space)
+        # The survey would fill the memory with observations that are too large to train on.
+        trainable_layers(size, (), 1)
+        env_digest = full_digest(env, env_kwargs)
+        self._map_is_ours = not isinstance(features, FeatureMap)
+        self._map_file = Path(features) if isinstance(features, str | os.PathLike) else None
+        if self._map_file and self._map_file.exists():
+            features = FeatureMap.load(self._map_file, env)
+            if features.env_digest not in ("", env_digest):
+                raise ValueError(
+                    f"{self._map_file} is the feature map of {features.env_name} with other keywords, "
+                    "wrappers or ranges. Make the env as it was then, or use another folder or file."
+                )
+        self._saved_map: object = features
+
+        found = survey(env)
+        pool.limit = episode_limit(env)
+        if not isinstance(features, FeatureMap):
+            check_room(env)
+            features = FeatureMap.from_survey(env, found, env_digest)
+        if len(features.mean) != size:
+            raise ValueError(f"The feature map has {len(features.mean)} features, and the env {size}.")
+        self.features = features
+        actions = space_to_bytes(env.action_space)
+        self.task = Task(size, scores, features.kind, found.threshold, kind_digest(env), actions)
+        self._channel = Channel(self.task, features.bound, backend)
+
+    def play(self, asked: Round, score: Scorer, widest: int = MAX_EPISODES) -> Returns:
         """Play a round. Every policy meets the same seeds, so that luck does not rank them."""
         count = asked.policies * asked.episodes
-        if not 0 < count <= MAX_BATCH:
-            raise ProtocolError(f"A round may have 1 to {MAX_BATCH} episodes, not {count}.")
-        self._envs += [as_features(self._make_env()) for _ in range(count - len(self._envs))]
-        space = self._envs[0].action_space
+        if not 0 < count <= MAX_EPISODES:
+            raise ProtocolError(f"A round may have 1 to {MAX_EPISODES} episodes, not {count}.")
+        space = self._pool.first.action_space
+        # A feature that random play never moved gets its scale from the first generation that moves it.
+        widens = self._map_is_ours and asked.kind == "explore" and not self.features.deviation.all()
+        reach = np.zeros(self.task.features)
 
-        def act(observations: Array) -> Array:
-            return to_actions(score(self.features(observations)), space, coarse=True)
+        def act_from(first: int) -> Act:
+            def act(observations: list[Any], masks: Masks | None) -> Array:
+                rows = as_rows(observations, self.task.features)
+                if widens:
+                    np.maximum(reach, abs(rows - self.features.mean).max(axis=0), out=reach)
+                return to_actions(score(self.features(rows), first), space, coarse=True, action_masks=masks)
+
+            return act
 
         seeds = draw_seeds(asked.episodes, self._seed, f"{asked.kind}/{asked.generation}") * asked.policies
-        stragglers = int(_STRAGGLERS * count) if asked.kind == "explore" else 0
-        returns, steps = play(self._envs[:count], seeds, act, stragglers)
-        if not np.isfinite(returns).all():
-            raise ValueError("An episode's return is NaN or infinite. Fix the env's rewards.")
-        self.steps += steps
+        played = self._pool.play(seeds, act_from, widest)
+        self.steps += played.steps
+        self.cut_episodes += played.cut
+        if reach[self.features.deviation == 0].any():
+            self.features = self.features.widened(reach)
+        if self._map_file and self.features is not self._saved_map:
+            self._map_file.parent.mkdir(parents=True, exist_ok=True)
+            self.features.save(self._map_file)
+            self._saved_map = self.features
         if asked.kind == "final":
-            self.mean_return = float(returns.mean())
-        return Returns(asked.generation, returns.round(RETURN_DECIMALS).tolist())
+            self.mean_return = float(played.returns.mean())
+            self.target = asked.target
+            self.reached_target = reaches(self.mean_return, asked.target)
+        return Returns(asked.generation, self._round_returns(played.returns))
 
     def join(self, link: Link) -> None:
         """Introduce this owner to a provider that trains."""
@@ -136,12 +198,7 @@ class Owner:
             if isinstance(asked, messages.Finished):
                 return
             if isinstance(asked, Round):
-                returns = self.play(asked, self._channel)
+                returns = self.play(asked, self._channel, self._channel.most_rows)
                 link.send(encode(returns))
                 if on_round:
                     on_round(asked, returns)
-
-    def close(self) -> None:
-        """Close the envs."""
-        for env in self._envs:
-            env.close()

@@ -2,175 +2,167 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import math
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
-from gym_encrypt import container
-from gym_encrypt.container import StrPath
 from gym_encrypt.errors import FormatError, ProtocolError
-from gym_encrypt.he.parameters import check_layers
 from gym_encrypt.he.policy import Floats, PolynomialPolicy, count_weights
-from gym_encrypt.protocol.messages import Round, RoundKind, Task
+from gym_encrypt.protocol.messages import Returns, Round, RoundKind, Task
+from gym_encrypt.training.actions import action_range
+from gym_encrypt.training.checkpoint import Checkpoint, Point
+from gym_encrypt.training.options import Options, reaches, trainable_layers
+from gym_encrypt.training.provider import actions_of, check_task
 from gym_encrypt.training.strategy import Strategy
+from gym_encrypt.training.units import Units
 
-MAX_BATCH = 1024
-MAX_WEIGHTS = 20_000
-TEST_EPISODES = 100
-
-_KIND, _VERSION = "checkpoint", 1
 _VALIDATE_EVERY = 10
+# An easy task is over long before the tenth generation, and on a real plant every episode counts.
+_EARLY_VALIDATIONS = (2, 4, 6, 8)
 _PATIENCE = 3
+_STALL_GENERATIONS = 13
 # Two samples of 100 episodes rarely differ by more than this many standard errors of one.
 _MARGIN = 3
+# Sums of such returns, and their squares, stay finite.
+_MAX_RETURN = 1e100
 
 
-@dataclass(frozen=True)
-class Options:
-    """The provider's settings.
-
-    Attributes:
-        hidden: Sizes of hidden layers. The default, a linear policy, is over ten times cheaper to encrypt.
-        population: Candidates per generation.
-        episodes: Episodes per candidate and generation, shared out between the owners in pairs.
-        sigma: The first step size, for features of deviation 1.
-        generations: The most generations to run.
-        target: The mean return at which to stop. Defaults to the threshold that the first owner's env
-            registers. With neither, training stops when three validations in a row bring no gain.
-        seed: The seed of the candidates. It says nothing of any env.
-    """
-
-    hidden: tuple[int, ...] = ()
-    population: int = 64
-    episodes: int = 4
-    sigma: float = 0.5
-    generations: int = 150
-    target: float | None = None
-    seed: int | None = None
-
-    def __post_init__(self) -> None:
-        check_layers([1, *self.hidden, 1])
-        if (
-            self.population < 4
-            or self.episodes < 2
-            or self.episodes % 2
-            or self.population * self.episodes > MAX_BATCH
-        ):
-            raise ValueError(
-                f"population={self.population} and episodes={self.episodes} cannot work. Pass a population "
-                f"of 4 or more and an even number of episodes, with a product of at most {MAX_BATCH}."
-            )
-        if self.generations < 1 or not 0 < self.sigma < math.inf or (self.seed or 0) < 0:
-            raise ValueError("generations and sigma must be above 0, and a seed must not be negative.")
-
-
-class Point(NamedTuple):
-    """One round on the learning curve: the mean of its returns, and of its best policy's."""
-
-    generation: int
-    kind: RoundKind
-    owners: int
-    mean_return: float
-    best_return: float
+def _margin(returns: Floats) -> float:
+    return _MARGIN * float(returns.std()) / math.sqrt(returns.size)
 
 
 class Trainer:
-    """Runs an evolution strategy, and checkpoints after every round.
+    """Runs an evolution strategy.
 
     Args:
         task: The first owner's needs.
         options: The settings.
-        checkpoint: A file to write. If it exists, training goes on from it.
+        encrypted: Whether the policies run on ciphertext.
+        resumed: A checkpoint to go on from. Its task then counts in place of ``task``.
     """
 
-    def __init__(self, task: Task, options: Options, checkpoint: StrPath | None = None) -> None:
-        self.task, self.options = task, options
-        self.layers = check_layers([task.features, *options.hidden, task.scores])
-        size = count_weights(self.layers)
-        if size > MAX_WEIGHTS:
-            raise ValueError(
-                f"layers={self.layers} has {size} weights, and an evolution strategy is limited to "
-                f"{MAX_WEIGHTS}. Shrink the observation, or distil a trained agent instead."
-            )
-        self._seed = secrets.randbits(63) if options.seed is None else options.seed
-        # At zero, a square unit has no slope to follow.
-        self._best = np.random.default_rng(self._seed).normal(0, options.sigma if options.hidden else 0, size)
-        self._strategy = Strategy(self._best.copy(), options.sigma, options.population)
-        self.curve: list[Point] = []
-        self._assured = -math.inf
+    def __init__(
+        self, task: Task, options: Options, encrypted: bool = True, resumed: Checkpoint | None = None
+    ) -> None:
+        task = resumed.task if resumed else task
+        self.options = options
+        self.layers = trainable_layers(task.features, options.hidden, task.scores)
+        self.target = task.target if options.target is None else options.target
+        self._action_space = actions_of(task)
+        self.units = Units()
+        if isinstance(self._action_space, Box):
+            self.units = Units(score_offset=action_range(self._action_space)[0])
+
+        seed = secrets.randbits(63) if options.seed is None else options.seed
+        self._start_search(seed)
+        start = self._strategy.mean
         self._candidates: list[Floats] = []
-        self._path = None if checkpoint is None else Path(checkpoint)
-        if self._path and self._path.exists():
-            self._resume(self._path)
+        fixed = {"layers": list(self.layers), "population": options.population, "seed": options.seed}
+        self.state = Checkpoint(task, fixed, seed, encrypted, start, start)
+        if resumed:
+            self._resume(resumed, encrypted)
+        self.resumed_at = self.generation if resumed else None
+        self._awaits_known_env = bool(self.state.envs)
+        self._just_resumed = resumed is not None
+        self._unconfirmed = self.state.assured > -math.inf
 
-    @staticmethod
-    def stored_task(checkpoint: StrPath) -> Task:
-        """The task of the training in a checkpoint."""
-        return Task(**container.load(checkpoint, _VERSION, _KIND).fields["task"])
+    def _start_search(self, seed: int) -> None:
+        sigma = self.options.sigma
+        # At zero, a square unit has no slope to follow.
+        spread = sigma if self.options.hidden else 0
+        start = np.random.default_rng(seed).normal(0, spread, count_weights(self.layers))
+        self._strategy = Strategy(start, sigma, self.options.population)
 
-    @property
-    def target(self) -> float | None:
-        """The mean return at which training stops."""
-        return self.task.target if self.options.target is None else self.options.target
+    def _resume(self, checkpoint: Checkpoint, encrypted: bool) -> None:
+        if checkpoint.encrypted not in (None, encrypted):
+            mode = "under encryption" if checkpoint.encrypted else "in the clear"
+            raise FormatError(
+                f"The checkpoint is of a run {mode}, and this one is not. Resume it {mode}, or pass another "
+                "folder to start anew."
+            )
+        if checkpoint.fixed != self.state.fixed:
+            raise FormatError(
+                f"The checkpoint is of a run with {checkpoint.fixed}, but this one has {self.state.fixed}. "
+                "Pass the same settings to resume it, or another folder to start anew."
+            )
+        if not encrypted:
+            checkpoint.encrypted = False
+        self.state = checkpoint
+        self._strategy.restore(checkpoint.search)
 
     @property
     def generation(self) -> int:
         """How many generations are done."""
-        return self.curve[-1].generation if self.curve else 0
+        return self.state.curve[-1].generation if self.state.curve else 0
 
     @property
     def policy(self) -> PolynomialPolicy:
         """The policy that did best in validation."""
-        return self._as_policy(self._best)
+        return self._as_policy(self.state.best)
+
+    def made(self, policy: PolynomialPolicy) -> bool:
+        """Whether ``policy`` is this training's best, or the best before that."""
+        ours = self.policy, self._as_policy(self.state.former_best)
+        return any(np.array_equal(policy.to_vector(), each.to_vector()) for each in ours)
 
     def admit(self, task: Task) -> None:
         """Refuse an owner whose env does not fit this training."""
-        if dataclasses.replace(task, target=self.task.target) != self.task:
+        check_task(task, self.policy, "This training")
+        if task.env in self.state.envs:
+            self._awaits_known_env = False
+        elif self._awaits_known_env:
             raise ProtocolError(
-                f"This training is for {self.task.features} features and {self.task.scores} scores, but the "
-                f"env has {task.features} and {task.scores}. Use the same env, or another checkpoint."
+                "The checkpoint is of a training on another env, or on this one with other wrappers. Resume "
+                "it with that env, or pass another folder to start anew."
             )
-
-    def _validations(self) -> list[float]:
-        return [point.mean_return for point in self.curve if point.kind == "validate"]
+        else:
+            self.state.envs.append(task.env)
 
     @property
     def kind(self) -> RoundKind:
         """What the next round is for. A final round measures the result, and changes nothing."""
-        if not self.curve:
+        curve = self.state.curve
+        if not curve:
             return "explore"
-        last, spent = self.curve[-1], self.generation >= self.options.generations
-        if last.kind == "explore":
-            since = next((point.generation for point in reversed(self.curve) if point.kind == "validate"), 0)
-            close = self.target is not None and last.mean_return >= self.target
-            due = self.generation - since >= (2 if close else _VALIDATE_EVERY)
-            return "validate" if due or spent else "explore"
+        if self._unconfirmed:
+            return "confirm"
+        spent = self.generation >= self.options.generations or self.state.ran_away
+        if curve[-1].kind == "explore":
+            return "validate" if spent or self._validation_is_due() else "explore"
         if self.target is None:
-            values = self._validations()
-            done = len(values) - 1 - int(np.argmax(values)) >= _PATIENCE
-        else:
-            done = self._assured >= self.target
-        return "final" if done or spent else "explore"
+            means = [point.mean_return for point in curve if point.kind == "validate"]
+            spent |= len(means) - 1 - int(np.argmax(means)) >= _PATIENCE
+        return "final" if spent or reaches(self.state.assured, self.target) else "explore"
+
+    def _validation_is_due(self) -> bool:
+        curve = self.state.curve
+        validated_at = next((point.generation for point in reversed(curve) if point.kind == "validate"), 0)
+        waited = self.generation - validated_at
+        if self.generation in _EARLY_VALIDATIONS and reaches(curve[-1].best_return, self.target):
+            return True
+        if reaches(curve[-1].mean_return, self.target):
+            return waited >= 2
+        return waited >= _VALIDATE_EVERY
 
     def next_round(self, owners: int = 1) -> tuple[Round, list[PolynomialPolicy]]:
-        """What to ask of each owner, and the policies to play. Asking again gives the same."""
+        """What to ask of each owner, and the policies to play, in ``units``. Asking again gives the same."""
         kind = self.kind
+        vectors = [self.state.best]
+        episodes = self.options.validation_episodes
         if kind == "explore":
-            seed = np.random.SeedSequence([self._seed, self.generation]).generate_state(1)[0]
-            vectors = self._candidates = self._strategy.ask(int(seed))
+            seed = np.random.SeedSequence([self.state.seed, self.generation]).generate_state(1)[0]
+            self._candidates = self._strategy.ask(int(seed))
+            vectors = self._candidates
             episodes = 2 * math.ceil(self.options.episodes / owners / 2)
         elif kind == "validate":
-            vectors, episodes = [self._strategy.mean], math.ceil(TEST_EPISODES / owners)
-        else:
-            vectors, episodes = [self._best], TEST_EPISODES
-        return Round(self.generation, kind, len(vectors), episodes), [self._as_policy(v) for v in vectors]
+            vectors = [self._strategy.mean]
+            episodes = math.ceil(episodes / owners)
+        target = self.target if math.isfinite(self.target or 0) else None
+        policies = [self.units.convert(self._as_policy(vector)) for vector in vectors]
+        return Round(self.generation, kind, len(vectors), episodes, target), policies
 
     def rounds(self) -> Iterator[tuple[Round, list[PolynomialPolicy]]]:
         """The rounds for a single owner, up to the final one. Report each before taking the next."""
@@ -178,51 +170,80 @@ class Trainer:
             yield self.next_round()
         yield self.next_round()
 
+    def read_returns(self, reported: Returns, asked: Round) -> Floats:
+        """One owner's returns as a (policies, episodes) table, if they answer the round."""
+        due = asked.policies * asked.episodes
+        if reported.generation != asked.generation or len(reported.values) != due:
+            raise ProtocolError(
+                f"Got {len(reported.values)} returns for generation {reported.generation}, but {due} for "
+                f"generation {asked.generation} were due."
+            )
+        table = np.array(reported.values, np.float64).reshape(asked.policies, asked.episodes)
+        if abs(table).max() > _MAX_RETURN:
+            raise ProtocolError(f"A return is beyond {_MAX_RETURN:g}. Scale the rewards down.")
+        if asked.kind == "confirm" and self._just_resumed:
+            gained = self.state.assured - self.state.curve[0].mean_return
+            lost = self.state.assured - table.mean() - _margin(table)
+            if gained > 0 and lost > gained / 2:
+                raise ProtocolError(
+                    f"The checkpoint's policy earned {self.state.assured:.4g} or more, and here it earns "
+                    f"{table.mean():.4g}. So this is not the env, or the feature map, on which it was "
+                    "trained. Resume it with those, or pass another folder to start anew."
+                )
+        return table
+
     def report(self, returns: Sequence[Floats]) -> Point:
-        """Take the (policies, episodes) returns of each owner that finished the round."""
-        kind, table = self.kind, np.concatenate(returns, axis=1)
+        """Take the table of returns of each owner that finished the round."""
+        kind = self.kind
+        state = self.state
+        table = np.concatenate(returns, axis=1)
         values = table.mean(axis=1)
         generation = self.generation + (kind == "explore")
         point = Point(generation, kind, len(returns), float(values.mean()), float(values.max()))
-        if kind == "final":
-            return point
+        # A policy counts for what another sample of episodes would confirm.
+        assured = point.mean_return - _margin(table)
+        self._just_resumed = False
+        self._unconfirmed = False
+        if kind in ("explore", "validate"):
+            state.curve.append(point)
         if kind == "explore":
-            self._strategy.tell(self._candidates, values)
-        else:
-            # A policy counts for what another sample of episodes would confirm.
-            assured = point.mean_return - _MARGIN * float(table.std()) / math.sqrt(table.size)
-            if assured >= self._assured:
-                self._assured, self._best = assured, self._strategy.mean
-        self.curve.append(point)
-        if self._path:
-            self._save(self._path)
+            state.ran_away = not self._strategy.tell(self._candidates, values)
+        elif kind == "validate":
+            self._validate(assured)
+        elif kind == "confirm" and not reaches(point.mean_return, state.assured):
+            state.assured = assured
+        state.search = self._strategy.state()
         return point
 
-    def _as_policy(self, vector: Floats) -> PolynomialPolicy:
-        return PolynomialPolicy.from_vector(
-            vector, self.layers, input_scale=1, features=self.task.feature_map
+    def _validate(self, assured: float) -> None:
+        state = self.state
+        if assured >= state.assured:
+            state.assured = assured
+            state.former_best = state.best
+            state.best = self._strategy.mean
+        # Of many validations one is bound to be lucky, so the one that would end the run is played again.
+        if reaches(state.assured, self.target):
+            self._unconfirmed = True
+        elif self.target not in (None, math.inf) and self._has_stalled():
+            state.restarted_at = self.generation
+            self._start_search(state.seed + self.generation)
+
+    def _has_stalled(self) -> bool:
+        """Whether the last third of this search's generations did no better than the third before."""
+        means = [point.mean_return for point in self.state.curve if point.kind == "explore"]
+        means = means[self.state.restarted_at :]
+        span = len(means) // 3
+        return span >= _STALL_GENERATIONS and bool(
+            np.mean(means[-span:]) <= np.mean(means[-2 * span : -span])
         )
 
-    def _fixed(self) -> dict[str, object]:
-        """What a resumed run must share with its checkpoint."""
-        return {"layers": list(self.layers), "population": self.options.population, "seed": self.options.seed}
-
-    def _save(self, path: Path) -> None:
-        fields = {"task": vars(self.task), "fixed": self._fixed(), "seed": self._seed}
-        arrays = [np.array([self._assured]), self._best, *self._strategy.state()]
-        # A blob, as a long curve would outgrow the header.
-        curve = json.dumps(self.curve).encode()
-        blobs = [np.asarray(array, "<f8").tobytes() for array in arrays]
-        container.replace(path, container.pack(_KIND, _VERSION, fields, [curve, *blobs]), _KIND)
-
-    def _resume(self, path: Path) -> None:
-        _, fields, (curve, *blobs) = container.load(path, _VERSION, _KIND)
-        if fields.get("fixed") != self._fixed():
-            raise FormatError(
-                f"{path} is a checkpoint of a run with {fields.get('fixed')}, but this one has "
-                f"{self._fixed()}. Pass the same settings to resume it, or another folder to start anew."
-            )
-        assured, self._best, *state = (np.frombuffer(blob, "<f8") for blob in blobs)
-        self._assured, self._seed = float(assured[0]), fields["seed"]
-        self._strategy.restore(state)
-        self.curve = [Point(*point) for point in json.loads(curve)]
+    def _as_policy(self, vector: Floats) -> PolynomialPolicy:
+        """The search sees every range of actions as -1 to 1, and the policy gives the env's own units."""
+        weights, biases = PolynomialPolicy.split_vector(vector, self.layers)
+        if isinstance(self._action_space, Box):
+            middle, half_width = action_range(self._action_space)
+            weights[-1] = weights[-1] * half_width[:, None]
+            biases[-1] = biases[-1] * half_width + middle
+        return PolynomialPolicy(
+            weights, biases, 1, self.state.task.feature_map, action_space=self._action_space
+        )

@@ -45,7 +45,7 @@ class Backend(Protocol):
     def rescale(self, a: Ciphertext) -> Ciphertext: ...
 
 
-def pick(name: str | None) -> str:
+def pick(name: BackendName | None) -> BackendName:
     """``name``, or by default seal-python, unless only Pyfhel is installed."""
     if name is None:
         return "pyfhel" if not find_spec("seal") and find_spec("Pyfhel") else "seal"
