@@ -4,19 +4,19 @@ Two runs drift apart as soon as noise tips one action, and then differ in length
 one encrypted run is played again in the clear, with the same policies and seeds, and both are timed.
 """
 
-from __future__ import annotations
-
 import argparse
-import functools
 import json
 import time
 
+from gym_encrypt import he
+from gym_encrypt.acting.features import as_features
+from gym_encrypt.acting.pool import EnvPool
 from gym_encrypt.benchmark.timing import hardware
-from gym_encrypt.he.policy import Floats
-from gym_encrypt.training import Options, feature_env
-from gym_encrypt.training.local import LocalLink, in_the_clear
-from gym_encrypt.training.owner import Owner
-from gym_encrypt.training.trainer import Trainer
+from gym_encrypt.protocol import LocalLink
+from gym_encrypt.training.evolution.local import in_the_clear
+from gym_encrypt.training.evolution.messages import Returns, Round
+from gym_encrypt.training.evolution.owner import Owner
+from gym_encrypt.training.evolution.provider import Training
 
 
 def main() -> None:
@@ -24,27 +24,27 @@ def main() -> None:
     parser.add_argument("--env", default="LunarLander-v3")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    owner, twin = (Owner(functools.partial(feature_env, args.env), seed=args.seed) for _ in range(2))
-    trainer = Trainer(owner.task, Options(seed=args.seed))
-    replaying = shared = 0.0
+    owner, twin = (Owner(EnvPool(args.env, as_features), seed=args.seed) for _ in range(2))
+    training = Training(he.Options(seed=args.seed), None, "seal")
+    replay_seconds = 0.0
 
-    def report(returns: Floats) -> None:
-        nonlocal replaying, shared
-        start = time.perf_counter()
-        asked, policies = trainer.next_round()
-        twin.play(asked, in_the_clear(policies))
-        middle = time.perf_counter()
-        trainer.report([returns])
-        replaying, shared = replaying + middle - start, shared + time.perf_counter() - middle
+    def replay(asked: Round, returns: Returns) -> None:
+        """The provider has yet to read the returns, so it gives the same round again."""
+        nonlocal replay_seconds
+        start = time.process_time()
+        _, policies = training.trainer.next_round()
+        twin.play(asked, in_the_clear(policies, asked.episodes, training.trainer.units))
+        replay_seconds += time.process_time() - start
 
-    start, link = time.perf_counter(), LocalLink(trainer, report)
-    owner.join(link)
-    owner.train(link)
-    encrypted, clear = time.perf_counter() - start - replaying, replaying + shared
+    start = time.process_time()
+    with LocalLink(training) as link:
+        owner.train(link, owner.join(link, "seal"), replay)
+    seconds = time.process_time() - start - replay_seconds
     result = {
-        "encrypted": {"seconds": encrypted, "steps": owner.steps, "mean_return": owner.mean_return},
-        "clear": {"seconds": clear, "steps": twin.steps, "mean_return": twin.mean_return},
-        "ratio": encrypted / clear,
+        "encrypted": {"cpu_seconds": seconds, "steps": owner.steps, "mean_return": owner.mean_return},
+        "clear": {"cpu_seconds": replay_seconds, "steps": twin.steps, "mean_return": twin.mean_return},
+        "generations": training.trainer.generation,
+        "ratio": seconds / replay_seconds,
         "hardware": hardware(),
     }
     print(json.dumps(result, indent=2))

@@ -1,15 +1,17 @@
 """That the benchmark compares like with like. No test here depends on a time."""
 
+import runpy
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from toys import ROOT
 
 import gym_encrypt as ge
 from gym_encrypt import benchmark, transforms
 from gym_encrypt.benchmark import timing
 from gym_encrypt.benchmark.pipelines import id_cases
 from gym_encrypt.benchmark.stock import Constant, stock_room
-from gym_encrypt.benchmark.sweep import sweep_cases
 from gym_encrypt.benchmark.twins import twins
 from gym_encrypt.transforms.base import byte_space
 
@@ -64,7 +66,7 @@ def test_a_users_own_env():
 
 def test_every_case_of_the_sweep_runs():
     groups = set()
-    for case in sweep_cases():
+    for case in runpy.run_path(str(ROOT / "benchmarks" / "sweep.py"))["cases"]():
         groups.add(case.group)
         assert case.rivals and all(job() is not None for job in (case.ours, *case.rivals.values()))
     assert {"8 floats", "84×84, 1024 at once", "1080p"} <= groups

@@ -9,8 +9,9 @@ from toys import FIXTURES, Reach, Signs, example
 
 import gym_encrypt as ge
 from gym_encrypt import he
-from gym_encrypt.he.public import Settings
+from gym_encrypt.acting.polynomial.settings import PolicySettings
 from gym_encrypt.protocol import messages
+from gym_encrypt.training.evolution.messages import Round
 
 SCORES = [[3, 9], [4, 10], [3, 7]]
 
@@ -40,7 +41,7 @@ def test_policy_and_public_key(backend):
 
 def test_deep_keys_keep_their_primes_and_rotations():
     # Such a key is too large for a fixture. It opens as long as these stay the same.
-    one, two = Settings("ckks", (8, 16, 4), 1024), Settings("ckks", (8, 64, 64, 4), 1024)
+    one, two = PolicySettings((8, 16, 4), 1024), PolicySettings((8, 64, 64, 4), 1024)
     assert one.parameters.primes == (2**60 - 163839, 2**60 - 98303, 2**30 - 49151, 2**60 - 16383)
     assert two.parameters.primes == (2**53 - 311295, 2**48 - 16383, 2**55 - 311295, 4079617, 2**40 - 147455)
     assert one.rotations == two.rotations == [2**power for power in range(12)]
@@ -88,8 +89,8 @@ def test_message():
         b'"episodes": 4, "target": null}, "blobs": []}'
     )
     data = b"GYMENC\x02\x00" + len(header).to_bytes(4, "little") + header
-    assert messages.decode(data) == messages.Round(3, "explore", 64, 4)
-    assert messages.encode(messages.Round(3, "explore", 64, 4)) == data
+    assert messages.decode(data, Round) == Round(3, "explore", 64, 4)
+    assert messages.encode(Round(3, "explore", 64, 4)) == data
 
 
 def test_the_dqn_example_opens_its_model(capsys):

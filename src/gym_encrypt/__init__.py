@@ -1,11 +1,12 @@
 """Reinforcement learning on observations that the agent's side must not read."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from gym_encrypt import he, vector
+from gym_encrypt import vector
+from gym_encrypt.acting.polynomial.keys import HEKey
 from gym_encrypt.errors import FormatError, ProtocolError, RangeError, WrongKeyError
 from gym_encrypt.extras import MissingExtraError
-from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines import TaskImage, TileImage, make, make_raw, make_vec
 from gym_encrypt.wrappers import (
@@ -28,16 +29,17 @@ from gym_encrypt.wrappers import (
 )
 
 if TYPE_CHECKING:
+    from gym_encrypt import he
     from gym_encrypt.datasets import DataCollector as DataCollector
 else:
 
-    def __getattr__(name: str) -> type:
-        """Import ``DataCollector`` on first use, as it needs Minari."""
-        if name != "DataCollector":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from gym_encrypt.datasets import DataCollector
-
-        return DataCollector
+    def __getattr__(name: str) -> Any:
+        """Import on first use what the wrappers do without."""
+        if name == "he":
+            return importlib.import_module("gym_encrypt.he")
+        if name == "DataCollector":
+            return importlib.import_module("gym_encrypt.datasets").DataCollector
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __version__ = "0.1.0"

@@ -1,10 +1,10 @@
 """The one binary layout of every file and message: magic, a JSON header, then raw blobs."""
 
-from __future__ import annotations
-
 import hashlib
+import itertools
 import json
 import os
+import re
 import struct
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,7 @@ MAX_HEADER_BYTES = 1 << 20
 MAX_FILE_BYTES = 1 << 28
 _PREFIX = struct.Struct("<6sHI")
 _DIGEST_BYTES = 32
+_MAX_KIND_BYTES = 64
 
 
 class Record(NamedTuple):
@@ -77,7 +78,8 @@ def unpack(data: bytes, version: int, name: str, oldest: int = 1) -> Record:
         ):
             if offset + sum(sizes) != len(data):
                 raise FormatError(f"{name} is truncated or damaged: it is not as long as its header says.")
-            return Record(kind, fields, [data[offset : (offset := offset + size)] for size in sizes])
+            edges = itertools.accumulate(sizes, initial=offset)
+            return Record(kind, fields, [data[start:end] for start, end in itertools.pairwise(edges)])
     raise FormatError(f"{name} is damaged: its header cannot be read.")
 
 
@@ -86,15 +88,18 @@ def save(path: StrPath, data: bytes) -> None:
     _write(Path(path), data, overwrite=False)
 
 
+def kind_of(path: StrPath) -> str | None:
+    """The kind that a file's header opens with, or None if it is no container."""
+    with Path(path).open("rb") as file:
+        start = file.read(_PREFIX.size + _MAX_KIND_BYTES)
+    opening = re.match(rb'\{"kind": "([\w ]+)"', start[_PREFIX.size :])
+    return opening[1].decode() if opening and start.startswith(MAGIC) else None
+
+
 def replace(path: StrPath, data: bytes, kind: str) -> None:
     """Like :func:`save`, but an empty file or one of the same ``kind`` is replaced. A key never is."""
-    path, opening = Path(path), json.dumps({"kind": kind})[:-1].encode()
-    try:
-        with path.open("rb") as file:
-            start = file.read(_PREFIX.size + len(opening))
-    except FileNotFoundError:
-        start = b""
-    _write(path, data, overwrite=not start or start.endswith(opening))
+    path = Path(path)
+    _write(path, data, overwrite=not path.exists() or not path.stat().st_size or kind_of(path) == kind)
 
 
 def _write(path: Path, data: bytes, overwrite: bool) -> None:

@@ -1,7 +1,5 @@
 """Minari datasets of ciphertext."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

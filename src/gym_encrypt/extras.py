@@ -1,7 +1,5 @@
 """Imports of optional dependencies, with an error that names the extra."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import abc
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
@@ -16,7 +15,7 @@ from gym_encrypt.container import StrPath
 from gym_encrypt.errors import WrongKeyError
 
 REFERENCE = "fingerprint:"
-_KIND, _VERSION = "AES key", 1
+_VERSION = 1
 
 # By identity, so that dropping one of two equal keys does not hide the other.
 _held: weakref.WeakValueDictionary[int, SecretKey] = weakref.WeakValueDictionary()
@@ -29,17 +28,20 @@ def derive(material: bytes, label: str, length: int) -> bytes:
     return HKDF(SHA256(), length, salt=None, info=f"gym-encrypt/v1/{label}".encode()).derive(material)
 
 
-class SecretKey(abc.ABC):
-    """What :class:`Key` and ``HEKey`` share: they are immutable, and known by their fingerprint."""
+class SecretKey:
+    """What :class:`Key` and ``HEKey`` share: they are immutable, and known by their fingerprint.
+
+    Attributes:
+        public_name: The class that users make such a key with.
+        file_kind: The kind of file that the class's ``load`` reads, if it has one.
+    """
+
+    public_name: ClassVar[str]
+    file_kind: ClassVar[str] = ""
 
     def __init__(self, fingerprint: str) -> None:
         self._fingerprint = fingerprint
         _held[id(self)] = self
-
-    @classmethod
-    @abc.abstractmethod
-    def load(cls, path: StrPath) -> SecretKey:
-        """Read a key's file."""
 
     @property
     def fingerprint(self) -> str:
@@ -74,7 +76,7 @@ def _find_held(reference: str, kind: type[K], user: str) -> SecretKey:
             return key
     raise WrongKeyError(
         f"{user} needs the key with {reference}, which this process does not hold. "
-        f"Load it with {kind.__name__}.load(path), and keep it in a variable."
+        f"Load it with {kind.public_name}.load(path), and keep it in a variable."
     )
 
 
@@ -84,9 +86,11 @@ def _load(path: StrPath, kind: type[K], user: str) -> SecretKey:
         raise TypeError(
             f"{user} needs a key, or the path of a key's file, but got a {type(path).__name__} that names no "
             f"file from {Path.cwd()}. It is not shown, as it may be a secret. Check the path, or make a "
-            f"key with {kind.__name__}.generate() or gym-encrypt keygen."
+            f"key with {kind.public_name}.generate() or gym-encrypt keygen."
         )
-    key = kind.load(path)
+    # A class that has no file of its own leaves the reading to the subclass that users make.
+    reader: Any = next(each for each in (kind, *kind.__subclasses__()) if each.file_kind)
+    key = reader.load(path)
     return _loaded.setdefault(key.fingerprint, key)
 
 
@@ -98,8 +102,8 @@ def resolve(key: object, kind: type[K], user: str) -> K:
         key = _load(key, kind, user)
     if not isinstance(key, kind):
         raise TypeError(
-            f"{user} needs a key of type {kind.__name__}, but got {type(key).__name__}. Make one with "
-            f"{kind.__name__}.generate() or {kind.__name__}.load(path), and give every env the same one."
+            f"{user} needs a key of type {kind.public_name}, but got {type(key).__name__}. Make one "
+            f"with {kind.public_name}.generate() or its load(path), and give every env the same one."
         )
     return key
 
@@ -114,6 +118,9 @@ class Key(SecretKey):
         >>> Key.generate(bits=128).bits
         128
     """
+
+    public_name = "Key"
+    file_kind = "AES key"
 
     def __init__(self, raw: bytes) -> None:
         if not isinstance(raw, bytes | bytearray | memoryview):
@@ -135,11 +142,11 @@ class Key(SecretKey):
     @classmethod
     def load(cls, path: StrPath) -> Key:
         """Read a file that :meth:`save` wrote."""
-        return cls(b"".join(container.load(path, _VERSION, _KIND).blobs))
+        return cls(b"".join(container.load(path, _VERSION, cls.file_kind).blobs))
 
     def save(self, path: StrPath) -> None:
         """Write the key to a new file that only its owner can read. An existing file is never replaced."""
-        container.save(path, container.pack(_KIND, _VERSION, {}, [self._raw]))
+        container.save(path, container.pack(self.file_kind, _VERSION, {}, [self._raw]))
 
     @property
     def bits(self) -> int:

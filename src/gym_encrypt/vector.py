@@ -9,16 +9,14 @@ Example:
     Box(0, 255, (64, 32), uint8)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
 
 from gym_encrypt import transforms
 from gym_encrypt.container import StrPath
-from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
+from gym_encrypt.lattice import LatticeKey
 from gym_encrypt.wrappers.vector import (
     VectorCipherWrapper,
     VectorEnv,
@@ -122,5 +120,5 @@ class HomomorphicEncrypt(VectorCipherWrapper):
     To put many observations into shared ciphertexts, use :meth:`gym_encrypt.HEKey.encrypt_batch`.
     """
 
-    def __init__(self, env: VectorEnv, he_key: HEKey | StrPath, keep_info: Iterable[str] = ()) -> None:
+    def __init__(self, env: VectorEnv, he_key: LatticeKey | StrPath, keep_info: Iterable[str] = ()) -> None:
         super().__init__(env, transforms.HomomorphicEncrypt(single_space_of(env), he_key), keep_info)

@@ -136,7 +136,7 @@ def test_overflow_in_one_lane_is_never_silent(backend, layers):
 def raw_reply(policy, x):
     key = key_for(policy.layers)
     _, exponents, parts = key.public().open(he.EncryptedPolicy(policy, key.public())(key.encrypt(x)))
-    return key._engine.decrypt(key._engine.load(parts[0])), 2.0**exponents
+    return key.engine.decrypt(key.engine.load(parts[0])), 2.0**exponents
 
 
 def test_a_linear_reply_holds_no_partial_products():

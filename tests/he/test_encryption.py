@@ -9,7 +9,7 @@ from toys import noise, random_policy
 
 import gym_encrypt as ge
 from gym_encrypt import he
-from gym_encrypt.he import parameters
+from gym_encrypt.acting.polynomial.settings import choose_settings
 
 cached_key = functools.cache(ge.HEKey.generate)
 SHAPES = arrays.array_shapes(min_dims=0, max_side=15)
@@ -90,7 +90,10 @@ def test_each_binding_reads_the_other(pyfhel, maker, reader, scheme, layers, tmp
 def test_every_parameter_set_has_128_bit_security():
     # The Homomorphic Encryption Standard's limits for a ternary secret.
     limits = {2048: 54, 8192: 218}
-    sets = [value for value in vars(parameters).values() if isinstance(value, parameters.Parameters)]
+    sets = {
+        choose_settings("ckks", layers, 1).parameters for layers in (None, (1, 1), (1, 1, 1), (1, 1, 1, 1))
+    }
+    sets.add(choose_settings("bfv", None, 1).parameters)
     assert len(sets) == 5
     assert all(sum(prime.bit_length() for prime in each.primes) <= limits[each.degree] for each in sets)
 

@@ -1,6 +1,7 @@
 import copy
 import functools
 import itertools
+import mmap
 
 import gymnasium as gym
 import numpy as np
@@ -13,8 +14,8 @@ from toys import SPACES, Choices, Reach, Signs
 
 import gym_encrypt as ge
 from gym_encrypt import he
-from gym_encrypt.training import pool
-from gym_encrypt.training.returns import ReturnRounder
+from gym_encrypt.acting import pool
+from gym_encrypt.training.evolution.returns import ReturnRounder
 
 SMALL = functools.partial(he.Options, population=16, episodes=4, seed=0)
 
@@ -33,7 +34,8 @@ def test_learns_and_the_result_can_be_served(backend, continuous, tmp_path):
     with pytest.raises(ge.ProtocolError, match="feature map"):
         he.LocalPolicy(policy, make())
     assert len((tmp_path / "curve.csv").read_text().splitlines()) == len(result.curve) + 1
-    assert (tmp_path / "curve.svg").read_text().count("<circle") >= 1
+    picture = (tmp_path / "curve.svg").read_text()
+    assert all(label in picture for label in ("generation", "mean return", "validation", "target"))
 
 
 def test_learns_a_random_room():
@@ -257,7 +259,9 @@ class Counted(Signs):
     def __init__(self, megabytes=0):
         super().__init__()
         Counted.made += 1
-        self.ballast = np.ones(megabytes << 20, np.uint8)
+        # Memory straight from the system, as the allocator may have some of its own to spare.
+        self.ballast = np.frombuffer(mmap.mmap(-1, 1 + (megabytes << 20)), np.uint8)
+        self.ballast[:] = 1
 
     def close(self):
         Counted.closed += 1

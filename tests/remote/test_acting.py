@@ -12,7 +12,7 @@ import pytest
 import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from remote.wire import recording, until
+from remote.wire import recording
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from toys import random_policy
@@ -22,17 +22,18 @@ from websockets.sync.server import serve
 
 import gym_encrypt as ge
 from gym_encrypt import he, remote
-from gym_encrypt.protocol import messages
-from gym_encrypt.protocol.messages import encode, expect
-from gym_encrypt.remote.link import SocketLink
+from gym_encrypt.acting.polynomial.dialogue import Observations, PublicKey, Ready, Scores
+from gym_encrypt.acting.polynomial.units import Shape
+from gym_encrypt.acting.task import Task
+from gym_encrypt.protocol.messages import decode, encode
 
 BALANCE = he.PolynomialPolicy([[[0, 0, 0, 0], [0.1, 0.5, 10, 2]]])
 ENV = gym.make("CartPole-v1")
 KEY = ge.HEKey.generate(layers=(4, 2))
 SCRIPT = [
-    encode(messages.Task(4, 2, None)),
-    encode(messages.PublicKey(KEY.public().to_bytes())),
-    encode(messages.Observations(KEY.encrypt_batch([[0, 0, 1, 0]]).tobytes())),
+    encode(Task(4, 2, None)),
+    encode(PublicKey(KEY.public().to_bytes())),
+    encode(Observations(KEY.encrypt_batch([[0, 0, 1, 0]]).tobytes())),
 ]
 
 
@@ -42,17 +43,24 @@ def server():
         yield serving
 
 
+def scores(actor, x):
+    client = actor._conversation.client
+    return np.concatenate(
+        [client.scores(x[i : i + client.most_rows]) for i in range(0, len(x), client.most_rows)]
+    )
+
+
 def acts_well(policy):
     return policy.predict([[0, 0, 1, 0], [0, 0, -1, 0]])[0].tolist() == [1, 0]
 
 
 def converse(url, script):
     """The provider's answer to the last message of ``script``."""
-    with SocketLink(url, timeout=30) as link:
-        answer = link.receive()
+    with remote.connect(url, timeout=30) as link:
+        answer = link.receive_bytes()
         for data in script:
-            link.send(data)
-            answer = link.receive()
+            link.send_bytes(data)
+            answer = link.receive_bytes()
         return answer
 
 
@@ -72,7 +80,8 @@ def test_a_deep_policy_and_a_batch_beyond_one_message():
     for layers, count in ((4, 8, 8, 2), 3), ((4, 2), 2500):
         policy, x = random_policy(layers), np.random.default_rng(0).normal(size=(count, 4))
         with remote.PolicyServer(policy, port=0) as served, remote.RemotePolicy(served.url, ENV) as owner:
-            np.testing.assert_allclose(owner.scores(x), policy(x), atol=0.01)
+            np.testing.assert_allclose(scores(owner, x), policy(x), atol=0.01)
+            assert np.mean(owner.predict(x)[0] == policy(x).argmax(axis=1)) > 0.99
 
 
 def test_sixteen_owners_get_their_own_answers_beside_a_stalled_one(run, tmp_path):
@@ -83,12 +92,12 @@ def test_sixteen_owners_get_their_own_answers_beside_a_stalled_one(run, tmp_path
         with remote.RemotePolicy(url, ENV, timeout=30) as policy:
             together.wait(60)
             for x in np.random.default_rng(number).normal(size=(20, 1, 4)):
-                np.testing.assert_allclose(policy.scores(x), BALANCE(x), atol=0.02)
-            return policy._channel.key.fingerprint
+                np.testing.assert_allclose(scores(policy, x), BALANCE(x), atol=0.02)
+            return policy._conversation.client.key.fingerprint
 
-    with SocketLink(url) as stalled, ThreadPoolExecutor(16) as pool:
+    with remote.connect(url) as stalled, ThreadPoolExecutor(16) as pool:
         # Half of a frame, and then nothing.
-        stalled._connection.socket.sendall(b"\x82\xfe\x10\x00mask")
+        stalled.socket.sendall(b"\x82\xfe\x10\x00mask")
         assert len(set(pool.map(owner, range(16)))) == 16
 
 
@@ -97,9 +106,10 @@ def test_traffic_holds_no_observation_and_no_secret_key(server):
     with recording(server.url) as (url, up, down), remote.RemotePolicy(url, ENV) as policy:
         for row in x:
             policy.predict(row)
-    kinds = [type(messages.decode(data)).__name__ for data in up]
+        secret = policy._conversation.client.key._material.secret
+    kinds = [type(decode(data, Task, PublicKey, Observations)).__name__ for data in up]
     assert kinds == ["Task", "PublicKey", *["Observations"] * 5]
-    secret, traffic = policy._channel.key._material.secret, b"".join(up + down)
+    traffic = b"".join(up + down)
     hidden = [secret[start : start + 16] for start in range(96, 16000, 500)]
     hidden += [pair.astype(kind).tobytes() for pair in x.reshape(-1, 2) for kind in ("f4", "f8")]
     assert not any(part in traffic for part in hidden)
@@ -113,27 +123,26 @@ def test_traffic_holds_no_observation_and_no_secret_key(server):
         ([SCRIPT[2]], "out of order"),
         ([*SCRIPT[:2], SCRIPT[1]], "out of order"),
         ([SCRIPT[0][:6] + b"\x01" + SCRIPT[0][7:]], "version 1"),
-        ([encode(messages.Task(5, 2, None))], "4 features"),
-        ([SCRIPT[0], encode(messages.PublicKey(ge.HEKey.generate().public().to_bytes()))], "layers"),
+        ([encode(Task(5, 2, None))], "4 features"),
+        ([SCRIPT[0], encode(PublicKey(ge.HEKey.generate().public().to_bytes()))], "layers"),
         (
             [
                 SCRIPT[0],
-                encode(messages.PublicKey(ge.HEKey.generate(layers=(4, 2)).public().to_bytes())),
+                encode(PublicKey(ge.HEKey.generate(layers=(4, 2)).public().to_bytes())),
                 SCRIPT[2],
             ],
             "under the key",
         ),
         (
-            [*SCRIPT[:2], encode(messages.Observations(KEY.encrypt_batch(np.zeros((1025, 4))).tobytes()))],
+            [*SCRIPT[:2], encode(Observations(KEY.encrypt_batch(np.zeros((1025, 4))).tobytes()))],
             "Split",
         ),
-        (["text"], "binary"),
     ],
 )
 def test_bad_messages_get_a_reason_while_others_are_served(server, script, message):
     with remote.RemotePolicy(server.url, ENV, reconnect=0) as other:
         with pytest.raises(ge.ProtocolError, match=message):
-            expect(converse(server.url, script))
+            decode(converse(server.url, script))
         assert acts_well(other)
 
 
@@ -147,26 +156,25 @@ def test_mutated_messages_never_break_the_server(server, data, stage):
         mutant[at] ^= data.draw(st.integers(1, 255))
     else:
         mutant[at : None if kind == "cut" else at] = data.draw(st.binary(min_size=1, max_size=9))
-    answer = messages.decode(converse(server.url, [*SCRIPT[:stage], bytes(mutant)]))
-    if isinstance(answer, messages.Refusal):
-        assert "provider failed" not in answer.reason and not answer.retry
-    else:
-        # It changed a number that may be anything, such as a coefficient.
-        assert isinstance(answer, (messages.Shape, messages.Ready, messages.Scores)[stage])
-    scores = KEY.decrypt(expect(converse(server.url, SCRIPT), messages.Scores).ciphertext)
+    try:
+        # It may have changed a number that can be anything, such as a coefficient.
+        decode(converse(server.url, [*SCRIPT[:stage], bytes(mutant)]), (Shape, Ready, Scores)[stage])
+    except ge.ProtocolError as refusal:
+        assert "other side says" in str(refusal) and "provider failed" not in str(refusal)
+    scores = KEY.decrypt(decode(converse(server.url, SCRIPT), Scores).ciphertext)
     np.testing.assert_allclose(scores, [[0, 10]], atol=0.02)
 
 
 def test_sizes_are_refused_on_the_frame_header():
     with remote.PolicyServer(BALANCE, port=0, limits=remote.Limits(message_bytes=1000)) as small:
-        assert expect(converse(small.url, SCRIPT[:2]), messages.Ready)
+        assert decode(converse(small.url, SCRIPT[:2]), Ready)
         with pytest.raises(ge.ProtocolError, match="too big"):
             converse(small.url, SCRIPT)
-        with SocketLink(small.url, timeout=30) as link:
-            link.receive()
-            link._connection.socket.sendall(b"\x82\xff" + struct.pack(">Q", 1 << 40) + b"mask")
+        with remote.connect(small.url, timeout=30) as link:
+            link.receive_bytes()
+            link.socket.sendall(b"\x82\xff" + struct.pack(">Q", 1 << 40) + b"mask")
             with pytest.raises(ge.ProtocolError, match="too big"):
-                link.receive()
+                link.receive_bytes()
     limits = remote.Limits(key_bytes=1000)
     with (
         remote.PolicyServer(BALANCE, port=0, limits=limits) as small,
@@ -176,32 +184,42 @@ def test_sizes_are_refused_on_the_frame_header():
 
 
 def test_limits_on_connections_and_idle_time():
-    limits = remote.Limits(connections=1, idle_seconds=3)
-    with (
-        remote.PolicyServer(BALANCE, port=0, limits=limits) as served,
-        remote.RemotePolicy(served.url, ENV) as idle,
-    ):
-        with pytest.raises(ConnectionError, match="limit of connections"):
-            remote.RemotePolicy(served.url, ENV)
-        until(lambda: not served._server.connections)
-        assert acts_well(idle)
+    with remote.PolicyServer(BALANCE, port=0, limits=remote.Limits(connections=1)) as served:
+        with remote.RemotePolicy(served.url, ENV) as idle:
+            with pytest.raises(ConnectionError, match="limit of connections"):
+                remote.RemotePolicy(served.url, ENV)
+            # A limit that only the next connection gets, so that no slow clock can drop a working owner.
+            served.limits = remote.Limits(idle_seconds=0.5)
+            with remote.connect(served.url) as silent:
+                served.limits = remote.Limits()
+                silent.expect_service("act")
+                with pytest.raises(ConnectionError, match="Nothing moved"):
+                    silent.receive(Shape)
+            assert acts_well(idle)
+        assert served.wait_until_idle(120)
+
+
+def test_an_owner_that_was_dropped_starts_over():
+    with remote.PolicyServer(BALANCE, port=0) as served, remote.RemotePolicy(served.url, ENV) as policy:
+        policy._conversation.link.socket.shutdown(socket.SHUT_RDWR)
+        assert acts_well(policy)
 
 
 def test_no_call_hangs_on_a_frozen_or_dead_provider(run, tmp_path):
     BALANCE.save(tmp_path / "policy")
     provider = run("serve policy --port 0")
     with (
-        remote.RemotePolicy(provider.url, ENV, timeout=2, reconnect=0) as policy,
-        SocketLink(provider.url, timeout=1) as link,
+        remote.RemotePolicy(provider.url, ENV, reconnect=0) as policy,
+        remote.connect(provider.url) as link,
     ):
-        link.receive()
+        link.receive_bytes()
         os.kill(provider.process.pid, signal.SIGSTOP)
         os.waitpid(provider.process.pid, os.WUNTRACED)
+        link.timeout = policy._conversation.link.timeout = 0.2
         with pytest.raises(ConnectionError, match="sent nothing"):
             acts_well(policy)
-        link.send(bytes(64 << 20))
-        with pytest.raises(ConnectionError, match="lost"):
-            link.receive()
+        with pytest.raises(ConnectionError, match="took nothing"):
+            link.send_bytes(bytes(64 << 20))
         provider.stop()
         with pytest.raises(ConnectionError, match="Cannot reach"):
             acts_well(policy)
@@ -280,15 +298,15 @@ def test_tls_sends_no_session_ticket(secrets):
     security = remote.Security(None, secrets / "server.pem", authority=secrets / "ca.pem")
     with (
         remote.PolicyServer(BALANCE, port=0, security=security) as served,
-        SocketLink(served.url, security) as link,
+        remote.connect(served.url, security) as link,
     ):
-        link.receive()
-        assert not link._connection.socket.session.has_ticket
+        link.receive_bytes()
+        assert not link.socket.session.has_ticket
 
 
 def test_the_network_uses_pyfhel_only_when_asked(pyfhel, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "seal", None)
-    monkeypatch.delitem(sys.modules, "gym_encrypt.he.backends.seal_binding")
+    monkeypatch.delitem(sys.modules, "gym_encrypt.lattice.backends.seal_binding")
     with pytest.raises(ge.MissingExtraError):
         remote.PolicyServer(BALANCE, port=0)
     with pytest.raises(ge.MissingExtraError):
@@ -307,6 +325,16 @@ def test_connect_obeys_masks_and_takes_a_factory_with_keywords(run, tmp_path):
     url = run("serve policy --port 0").url
     result = run(f"connect {url} plant:make --env-kwarg masks=info --envs 3 --episodes 7").result()
     assert result["steps"] == 70
+
+
+def test_text_is_refused_and_fragments_are_joined(server):
+    with connect(server.url, proxy=None) as other:
+        other.recv()
+        other.send([SCRIPT[0][:9], SCRIPT[0][9:]])
+        assert decode(other.recv(), Shape).layers == [4, 2]
+        other.send("text")
+        with pytest.raises(ge.ProtocolError, match="binary"):
+            decode(other.recv())
 
 
 def test_a_web_page_cannot_connect(server):

@@ -4,6 +4,7 @@ import collections
 import functools
 import gc
 import struct
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from toys import SPACES, Choices, Reach, Signs, Watched
 
 import gym_encrypt as ge
 from gym_encrypt import container, he, remote
+from gym_encrypt.keys import REFERENCE, resolve
 
 SHORT = he.Options(population=4, episodes=2, generations=1, validation_episodes=6, seed=0)
 
@@ -44,7 +46,13 @@ def trained(folder, make_env, backend="seal"):
     log, held = collections.defaultdict(list), []
 
     def look(point):
-        held.extend(reachable(server))
+        fingerprint = he.HEPublicKey.from_bytes(read(up, "PublicKey")[0].blobs[0]).fingerprint
+        log["keys"].append(resolve(REFERENCE + fingerprint, ge.HEKey, "The test"))
+        # This runs in the provider's thread for the owner, under the frames of its dialogue.
+        frames = [
+            frame for frame, _ in traceback.walk_stack(None) if "gym_encrypt" in frame.f_code.co_filename
+        ]
+        held.extend(reachable([server, *(dict(frame.f_locals) for frame in frames)]))
 
     with (
         remote.TrainingServer(folder, SHORT, on_round=look, port=0, backend=backend) as server,
@@ -79,8 +87,8 @@ def test_the_provider_gets_no_observation_action_reward_seed_or_feature_map(run)
 
 
 def test_the_provider_holds_nothing_that_decrypts(run):
-    _, owner, _, up, held = run
-    material = owner._channel.key._material
+    _, _, log, up, held = run
+    material = log["keys"][0]._material
     blobs = b"".join(up + [item for item in held if isinstance(item, bytes)])
     assert material.public[200:232] in blobs
     assert not any(material.secret[start : start + 16] in blobs for start in range(96, 16000, 1000))

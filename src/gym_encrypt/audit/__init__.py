@@ -1,7 +1,5 @@
 """What a provider without the key could learn from an env. Finding nothing proves nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Ways round the cipher: ``info``, final observations and the spec."""
 
-from __future__ import annotations
-
 import base64
 import re
 from typing import Any

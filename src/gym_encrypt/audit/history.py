@@ -1,7 +1,5 @@
 """What actions, rewards and episode ends tell. They reach the provider under any cipher."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

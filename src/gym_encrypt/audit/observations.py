@@ -4,8 +4,6 @@ Under a sound cipher, real observations and encryptions of a constant cannot be 
 is taken for both, and a difference either way is a leak. Headers and zero bytes are common to both.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -16,8 +14,7 @@ from gym_encrypt.audit.positions import position_p_values
 from gym_encrypt.audit.probe import Probe, unit_matrix
 from gym_encrypt.audit.rollout import Rollout, Stream
 from gym_encrypt.audit.statistics import share
-from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import BLOCK
+from gym_encrypt.transforms import BLOCK, Array
 
 
 def observation_measures(rollout: Rollout, probe: Probe, figures: dict[str, float]) -> list[Measure]:

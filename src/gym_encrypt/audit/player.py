@@ -1,16 +1,14 @@
 """Random play, from the provider's side of an env."""
 
-from __future__ import annotations
-
+import contextlib
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from gym_encrypt.acting.actions import count_scores, to_actions
 from gym_encrypt.audit.stack import Tap, first_env_of, undoable_transforms
-from gym_encrypt.audit.values import as_numbers
 
 
 class Step(NamedTuple):
@@ -83,13 +81,8 @@ class Player:
         masks = [layer.action_masks() for layer in self._mask_givers[:1]]
         masks += [each["action_mask"] for each in holders if isinstance(each, dict) and "action_mask" in each]
         for mask in masks:
-            allowed = (as_numbers(mask) != 0).astype(np.int8)
-            if isinstance(space, Discrete) and allowed.size == space.n:
-                return space.sample(allowed)
-            if isinstance(space, MultiDiscrete) and space.nvec.ndim == 1 and allowed.size == space.nvec.sum():
-                return space.sample(tuple(np.split(allowed, space.nvec.cumsum()[:-1])))
-            if isinstance(space, MultiBinary) and allowed.size == 2 * np.prod(space.shape):
-                # Each bit has a pair of flags, for 0 and for 1. Gymnasium takes the bit, or 2 for either.
-                zero_allowed, one_allowed = allowed.reshape(-1, 2).T
-                return space.sample((one_allowed + (zero_allowed & one_allowed)).reshape(space.shape))
+            # What has the name of a mask may be something else, which the audit must not stumble over.
+            with contextlib.suppress(ValueError):
+                scores = self._random.normal(size=count_scores(space))
+                return to_actions(scores, space, action_masks=mask).reshape(space.shape)[()]
         return space.sample()

@@ -1,7 +1,5 @@
 """Plaintext beside ciphertext: every byte position is followed, however long the observation."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gym_encrypt.transforms import Array

@@ -1,7 +1,5 @@
 """Can a provider with a few labelled samples read the state off new episodes?"""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 

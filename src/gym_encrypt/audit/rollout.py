@@ -1,7 +1,5 @@
 """Playing an env, to record what the provider gets beside what is true."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -23,8 +21,7 @@ from gym_encrypt.audit.values import (
     some_numbers,
     thin,
 )
-from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import BLOCK
+from gym_encrypt.transforms import BLOCK, Array
 from gym_encrypt.wrappers.minigrid import is_minigrid
 from gym_encrypt.wrappers.undo import layers_of
 

@@ -1,7 +1,5 @@
 """Looking into a stack of wrappers: where its cipher is, and what passes each layer."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Iterator

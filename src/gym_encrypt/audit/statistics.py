@@ -1,7 +1,5 @@
 """The statistics behind the verdicts. The steps of an episode are alike, so the episode is the unit."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Sequence

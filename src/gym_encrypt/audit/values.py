@@ -1,7 +1,5 @@
 """Any observation, action or entry of ``info``, as numbers and as bytes."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterator
@@ -9,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import BLOCK
+from gym_encrypt.transforms import BLOCK, Array
 
 _KEPT_NUMBERS = 512
 # So many bytes that are not zero do not turn up in a ciphertext by chance.

@@ -1,7 +1,5 @@
 """Timing, beside the stock way of doing the same."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 
@@ -9,7 +7,7 @@ from gym_encrypt.benchmark.pipelines import ROOMS, env_cases, id_cases
 from gym_encrypt.benchmark.results import Results
 from gym_encrypt.benchmark.sweep import sweep_cases
 from gym_encrypt.errors import RangeError
-from gym_encrypt.he.parameters import STORAGE
+from gym_encrypt.lattice import STORAGE
 from gym_encrypt.pipelines import make_raw
 from gym_encrypt.wrappers.base import Env, space_of
 
@@ -45,4 +43,4 @@ def benchmark(
 
 def sweep(repeats: int = 9) -> Results:
     """Time every wrapper from 8 floats to 1080p frames, and from 1 to 1,024 envs."""
-    return Results.measure(sweep_cases(), repeats)
+    return Results.measure((case for case, _ in sweep_cases()), repeats)

@@ -1,7 +1,5 @@
 """The cases for an env: each stage, each cipher, and whole steps."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The same work done with stock parts, as the baseline of every timing."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +11,11 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import ResizeObservation, TransformObservation
 
 from gym_encrypt.extras import require
-from gym_encrypt.he.parameters import STORAGE
 from gym_encrypt.keys import Key
+from gym_encrypt.lattice import STORAGE, Settings
 from gym_encrypt.pipelines import EnvSource, make_raw
 from gym_encrypt.pipelines.recipe import with_actions
-from gym_encrypt.transforms import Array, WallPad
-from gym_encrypt.transforms.base import BLOCK, byte_space
+from gym_encrypt.transforms import BLOCK, Array, WallPad, byte_space
 from gym_encrypt.transforms.intensity import DIRECTIONS, Intensity
 from gym_encrypt.transforms.padding import WALL
 from gym_encrypt.wrappers.base import Env, Info, Step
@@ -82,13 +79,13 @@ def stock_room(env_id: EnvSource, cipher: str, key: Key, **kwargs: Any) -> Env:
 def stock_homomorphic(env: Env) -> Env:
     """Packed CKKS with seal-python's own calls, at our parameters and with none of our checks."""
     seal = require("seal", "he")
-    context = require("gym_encrypt.he.backends.seal_binding", "he").make_context(STORAGE)
+    context = require("gym_encrypt.lattice.backends.seal_binding", "he").make_context(STORAGE)
     encoder, encryptor = (
         seal.CKKSEncoder(context),
         seal.Encryptor(context, seal.KeyGenerator(context).secret_key()),
     )
 
-    scale = STORAGE.input_scale(STORAGE.max_bound, 1)
+    scale = Settings(STORAGE, STORAGE.max_bound).scale
 
     def encrypt(x: Array) -> Array:
         values, slots = x.ravel().astype(np.float64), encoder.slot_count()

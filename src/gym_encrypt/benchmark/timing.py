@@ -1,7 +1,5 @@
 """Interleaved timing, so that the machine's moods touch all contenders alike."""
 
-from __future__ import annotations
-
 import gc
 import os
 import platform

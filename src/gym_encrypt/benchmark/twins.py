@@ -1,7 +1,5 @@
 """For each of our wrappers, the ways that Gymnasium, SuperSuit and plain NumPy do the same."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -15,8 +13,7 @@ from gym_encrypt import transforms
 from gym_encrypt.benchmark.stock import stock_cipher, stock_homomorphic
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines.recipe import SYMMETRIC
-from gym_encrypt.transforms import Array, Transform
-from gym_encrypt.transforms.base import UINT8
+from gym_encrypt.transforms import UINT8, Array, Transform
 from gym_encrypt.transforms.padding import WALL
 from gym_encrypt.wrappers.base import Env
 

@@ -1,7 +1,5 @@
 """The command line: argument parsing and printing only."""
 
-from __future__ import annotations
-
 import sys
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """Options and output that several commands share."""
 
-from __future__ import annotations
-
 import ast
 import json
 import sys
@@ -16,8 +14,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from gym_encrypt.he import HEKey
-from gym_encrypt.he.backends import BackendName
 from gym_encrypt.keys import Key
+from gym_encrypt.lattice import BackendName
 
 _PIPE_WIDTH = 160
 _WORDS = {"true": True, "false": False, "none": None, "null": None}

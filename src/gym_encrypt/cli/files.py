@@ -1,7 +1,5 @@
 """``keygen`` and ``show``."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,8 +17,8 @@ from gym_encrypt.cli.common import (
     sizes,
 )
 from gym_encrypt.he import HEKey
-from gym_encrypt.he.parameters import DEFAULT_BOUND
 from gym_encrypt.keys import Key
+from gym_encrypt.lattice import DEFAULT_BOUND
 from gym_encrypt.pipelines.picture import draw_stages
 
 

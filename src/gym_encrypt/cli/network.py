@@ -1,7 +1,5 @@
 """``serve`` and ``connect``."""
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +7,10 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from gym_encrypt.acting.episodes import draw_seeds
+from gym_encrypt.acting.features import FeatureMap, as_features, plain_env
+from gym_encrypt.acting.pool import EnvPool
+from gym_encrypt.acting.routes import load_policy
 from gym_encrypt.cli import training as shared
 from gym_encrypt.cli.common import (
     Backend,
@@ -22,15 +24,12 @@ from gym_encrypt.cli.common import (
     report,
     sizes,
 )
-from gym_encrypt.he import PolynomialPolicy
-from gym_encrypt.he.parameters import DEFAULT_BOUND
+from gym_encrypt.lattice import DEFAULT_BOUND
 from gym_encrypt.pipelines import make
 from gym_encrypt.pipelines.recipe import CipherName, Output
-from gym_encrypt.training.features import FeatureMap, as_features, plain_env
+from gym_encrypt.protocol import Welcome
+from gym_encrypt.training.evolution.options import Options
 from gym_encrypt.training.folder import Folder
-from gym_encrypt.training.options import Options
-from gym_encrypt.training.owner import draw_seeds
-from gym_encrypt.training.pool import EnvPool
 
 _SIDE_BY_SIDE = 128
 
@@ -89,7 +88,7 @@ def serve(
         "limits": remote.Limits(**chosen),
     }
     if policy_file is not None:
-        with remote.PolicyServer(PolynomialPolicy.load(policy_file), **where) as server:
+        with remote.PolicyServer(load_policy(policy_file), **where) as server:
             _announce(server.url)
             server.wait()
         return
@@ -109,7 +108,7 @@ def serve(
     ):
         _announce(provider.url)
         _, final = provider.result()
-    trainer = provider.trainer
+    trainer = provider.training.trainer
     if trainer.resumed_at is not None:
         shared.say(f"This run was resumed from generation {trainer.resumed_at} of the checkpoint in {out}.")
     result = shared.judge(final.mean_return, trainer.target)
@@ -148,11 +147,11 @@ def connect(
 ) -> None:
     """Be an owner: act with the provider's policy, join its training, or offer it an encrypted env."""
     from gym_encrypt import remote
-    from gym_encrypt.remote.link import service_at
 
     keywords = env_keywords(env_id, env_kwarg)
     link: dict[str, Any] = {"security": remote.Security(token_file, authority=authority), "timeout": timeout}
-    service = service_at(url, **link)
+    with remote.connect(url, **link) as greeting:
+        service = greeting.receive(Welcome).service
     if (service == "env") != (cipher is not None):
         raise ValueError(
             f"{url} asks for an env to step. To offer yours, pass --cipher and --key."

@@ -1,7 +1,5 @@
 """``train``, and what ``serve`` and ``connect`` share with it."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -10,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gym_encrypt import training
+from gym_encrypt import he
+from gym_encrypt.acting.survey import digest
 from gym_encrypt.cli.common import (
     Backend,
     EnvId,
@@ -22,10 +21,9 @@ from gym_encrypt.cli.common import (
     report,
     sizes,
 )
-from gym_encrypt.training.checkpoint import Point
+from gym_encrypt.training.curve import Point, reaches
+from gym_encrypt.training.evolution.options import Options
 from gym_encrypt.training.folder import Folder
-from gym_encrypt.training.options import Options, reaches
-from gym_encrypt.training.survey import digest
 
 
 def _option(text: str, **limits: Any) -> Any:
@@ -105,7 +103,7 @@ def train(
     )
     out = out or run_folder(env_id, keywords, "" if seed is None else f"seed{seed}", "clear" if clear else "")
     with progress(generations) as update:
-        result = training.train(
+        result = he.train(
             env_id,
             options,
             out=out,

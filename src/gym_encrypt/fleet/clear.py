@@ -1,7 +1,5 @@
 """The fit with all samples in one place, for trying out settings and for comparison."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What each party computes from its own samples, in arrays whose size does not depend on their number."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gym_encrypt.fleet.prior import Prior

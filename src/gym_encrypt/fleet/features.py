@@ -1,7 +1,5 @@
 """Nyström features of an RBF kernel on the cube [-1, 1]^d."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gym_encrypt.fleet.transitions import Floats

@@ -1,7 +1,5 @@
 """The secret-shared number format and the range that it can hold."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The same Gaussian process as Loeb et al. state it, over an n×n covariance matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

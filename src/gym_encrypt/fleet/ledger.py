@@ -1,7 +1,5 @@
 """A source's record of how often each of its samples has been used."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import sqlite3

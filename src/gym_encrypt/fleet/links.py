@@ -1,7 +1,5 @@
 """One authenticated connection between each two parties."""
 
-from __future__ import annotations
-
 import asyncio
 import struct
 from collections.abc import Iterable

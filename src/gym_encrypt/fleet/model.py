@@ -1,7 +1,5 @@
 """The target's fitted dynamics."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

@@ -1,8 +1,5 @@
 """Who the parties are and where they listen."""
 
-from __future__ import annotations
-
-import ipaddress
 import math
 import os
 import socket
@@ -11,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from gym_encrypt.fleet.tls import PinnedTLS
+from gym_encrypt.loopback import is_loopback
 
 TARGET = 0
 MIN_PARTIES = 3
@@ -97,7 +95,7 @@ class Network:
         if key is not None or certificates:
             raise ValueError(f"Mutual TLS is only partly set up. {advice}")
         for host in (self.listen, *(party.host for party in self.parties)):
-            if not _is_loopback(host):
+            if not is_loopback(host):
                 raise ValueError(
                     f"{host!r} is not a loopback address such as 127.0.0.1, and without mutual TLS anyone on "
                     f"the way could read the shares or pose as a party. {advice}"
@@ -110,10 +108,3 @@ def local_parties(count: int = MIN_PARTIES) -> list[Party]:
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((Party.host, 0))) for _ in range(count)]
         return [Party(port=held.getsockname()[1]) for held in sockets]
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,7 +1,5 @@
 """The public settings that all parties share."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The computation on shares, which every party runs in step."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

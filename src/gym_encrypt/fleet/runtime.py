@@ -4,8 +4,6 @@ Every private attribute of MPyC that this package reaches, and every workaround 
 They hold for MPyC 0.11, which is why the ``fleet`` extra pins that version.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import sys

@@ -1,7 +1,5 @@
 """The target's and the sources' halves of a secure fit."""
 
-from __future__ import annotations
-
 from gym_encrypt.fleet.errors import FleetError
 from gym_encrypt.fleet.ledger import Ledger
 from gym_encrypt.fleet.model import Model

@@ -1,7 +1,5 @@
 """A linear solver over MPyC's secret-shared arrays."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Mutual TLS in which each party is known by one pinned certificate."""
 
-from __future__ import annotations
-
 import os
 import ssl
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """One machine's private samples."""
 
-from __future__ import annotations
-
 from typing import TypeAlias
 
 import numpy as np

@@ -1,35 +1,30 @@
-"""Homomorphic encryption: keys, policies that run on ciphertext, and ways to get such policies."""
+"""Homomorphic encryption for users: keys, policies that run on ciphertext, and ways to get such policies."""
 
-from __future__ import annotations
-
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from gym_encrypt.he.encrypted import EncryptedPolicy
-from gym_encrypt.he.keys import HEKey
-from gym_encrypt.he.policy import PolynomialPolicy
-from gym_encrypt.he.public import HEPublicKey
-
-if TYPE_CHECKING:
-    from gym_encrypt.training import FeatureMap, LocalPolicy, Options, distill, feature_env, to_actions, train
+from gym_encrypt.acting.actions import to_actions
+from gym_encrypt.acting.actor import LocalPolicy
+from gym_encrypt.acting.features import FeatureMap, feature_env
+from gym_encrypt.acting.polynomial.distillation import DistillationReport, DistilledPolicy, distill
+from gym_encrypt.acting.polynomial.encrypted import EncryptedPolicy
+from gym_encrypt.acting.polynomial.keys import HEKey, HEPublicKey
+from gym_encrypt.acting.polynomial.policy import PolynomialPolicy
+from gym_encrypt.training.curve import Point
+from gym_encrypt.training.evolution.local import Result, train
+from gym_encrypt.training.evolution.options import Options
 
 __all__ = [
+    "DistillationReport",
+    "DistilledPolicy",
     "EncryptedPolicy",
     "FeatureMap",
     "HEKey",
     "HEPublicKey",
     "LocalPolicy",
     "Options",
+    "Point",
     "PolynomialPolicy",
+    "Result",
     "distill",
     "feature_env",
     "to_actions",
     "train",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Training builds on this package, so its names can only be borrowed late.
-    if name in __all__:
-        return getattr(importlib.import_module("gym_encrypt.training"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,5 @@
 """``make`` and ``make_vec``."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -9,8 +7,8 @@ from typing import Any, Literal
 import gymnasium as gym
 
 from gym_encrypt.container import StrPath
-from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
+from gym_encrypt.lattice import LatticeKey
 from gym_encrypt.pipelines.recipe import CipherName, Output, Padding, Recipe
 from gym_encrypt.pipelines.sources import EnvSource, find, make_raw
 from gym_encrypt.pipelines.vectors import AsyncPipelines, SyncPipelines, check_distinct
@@ -25,7 +23,7 @@ def make(
     env_id: EnvSource,
     *,
     cipher: CipherName,
-    key: Key | HEKey | StrPath | None = None,
+    key: Key | LatticeKey | StrPath | None = None,
     output: Output = "float",
     padding: Padding = "wall",
     random_start: bool = False,
@@ -70,7 +68,7 @@ def make_vec(
     num_envs: int = 1,
     *,
     cipher: CipherName,
-    key: Key | HEKey | StrPath | None = None,
+    key: Key | LatticeKey | StrPath | None = None,
     vectorization_mode: Literal["sync", "async"] = "sync",
     vector_kwargs: dict[str, Any] | None = None,
     **kwargs: Any,

@@ -1,7 +1,5 @@
 """An env's rendered frames, for envs that may have none or may crash in drawing one."""
 
-from __future__ import annotations
-
 import functools
 import pickle
 import subprocess

@@ -1,7 +1,5 @@
 """A MiniGrid mission as a few bytes: one for each word."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 

@@ -1,7 +1,5 @@
 """One picture of every stage of an env's pipeline."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -10,8 +8,8 @@ import numpy as np
 
 from gym_encrypt import wrappers
 from gym_encrypt.extras import MissingExtraError
-from gym_encrypt.he import HEKey
 from gym_encrypt.keys import Key
+from gym_encrypt.lattice import DEFAULT_BOUND, STORAGE, LatticeKey, Settings
 from gym_encrypt.pipelines.frames import frame_of, make_drawable
 from gym_encrypt.pipelines.published import is_empty_room
 from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, apply, observer_of
@@ -47,9 +45,9 @@ class _Stages:
         self._key = Key.generate()
         self._recipe = Recipe("ecb", self._key, "bytes", keep_shape=True)
         self.env = self._recipe.prepare(raw)
-        self._he_key: HEKey | None
+        self._he_key: LatticeKey | None
         try:
-            self._he_key = HEKey.generate()
+            self._he_key = LatticeKey.draw(Settings(STORAGE, DEFAULT_BOUND))
         except MissingExtraError:
             self._he_key = None
 

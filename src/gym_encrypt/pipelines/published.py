@@ -1,7 +1,5 @@
 """Which envs the published preprocessing is for."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

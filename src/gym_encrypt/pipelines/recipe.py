@@ -1,7 +1,5 @@
 """Which wrappers an env gets, written once for single and vector envs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,9 +10,8 @@ from gymnasium.spaces import Box
 
 from gym_encrypt import wrappers
 from gym_encrypt.container import StrPath
-from gym_encrypt.he.keys import HEKey
-from gym_encrypt.he.parameters import STORAGE
 from gym_encrypt.keys import Key, resolve
+from gym_encrypt.lattice import STORAGE, LatticeKey, Settings
 from gym_encrypt.pipelines.published import (
     has_own_actions,
     has_own_observations,
@@ -22,7 +19,7 @@ from gym_encrypt.pipelines.published import (
     is_lunar_lander,
 )
 from gym_encrypt.pipelines.tiles import TaskImage, ThreeActions, TileImage
-from gym_encrypt.transforms.base import UINT8
+from gym_encrypt.transforms import UINT8
 from gym_encrypt.transforms.padding import pkcs7_size
 from gym_encrypt.wrappers import Flatten
 from gym_encrypt.wrappers.base import Env
@@ -51,13 +48,13 @@ def with_actions(env: Env) -> Env:
     return env
 
 
-def new_key(cipher: str) -> Key | HEKey | None:
+def new_key(cipher: str) -> Key | LatticeKey | None:
     """A throwaway key for ``cipher``, for tools that keep nothing encrypted."""
     if cipher == "none":
         return None
     if cipher == "he":
         # The bound changes neither the size of a ciphertext nor its cost, so it is the largest there is.
-        return HEKey.generate(bound=STORAGE.max_bound)
+        return LatticeKey.draw(Settings(STORAGE, STORAGE.max_bound))
     return Key.generate()
 
 
@@ -80,7 +77,7 @@ class Recipe:
     """The options of ``make`` that choose wrappers."""
 
     cipher: CipherName
-    key: Key | HEKey | StrPath | None = None
+    key: Key | LatticeKey | StrPath | None = None
     output: Output = "float"
     padding: Padding = "wall"
     keep_shape: bool = False
@@ -95,7 +92,7 @@ class Recipe:
                 shown = repr(value) if isinstance(value, str) and len(value) < 16 else type(value).__name__
                 raise ValueError(f"There is no {name} {shown}. Pass one of {', '.join(get_args(choices))}.")
         if self.cipher != "none":
-            kind = HEKey if self.cipher == "he" else Key
+            kind = LatticeKey if self.cipher == "he" else Key
             # A file is read once, here, so that every env and worker gets the same key.
             object.__setattr__(self, "key", resolve(self.key, kind, f"The cipher {self.cipher!r}"))
         if self.cipher == "he" and self.keep_shape:

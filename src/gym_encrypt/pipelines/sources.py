@@ -1,7 +1,5 @@
 """An env as its owner names it: an id, ``module:id``, ``module:factory``, a function or an instance."""
 
-from __future__ import annotations
-
 import importlib
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """MiniGrid without drawing: each tile's intensity is looked up."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

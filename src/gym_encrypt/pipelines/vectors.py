@@ -1,7 +1,5 @@
 """The vector envs of ``make_vec``. Each of their envs is a whole pipeline, whatever their number."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,8 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gym_encrypt import vector
 from gym_encrypt.pipelines.recipe import Recipe, apply
 from gym_encrypt.pipelines.sources import make_raw
-from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import BLOCK
+from gym_encrypt.transforms import BLOCK, Array
 from gym_encrypt.wrappers.base import Env, Info, Step
 from gym_encrypt.wrappers.vector import VectorEnv
 

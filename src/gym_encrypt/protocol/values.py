@@ -1,7 +1,5 @@
 """Spaces and ``info`` as JSON that points into one blob of arrays."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

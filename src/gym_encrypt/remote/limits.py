@@ -1,10 +1,8 @@
 """What a provider allows each owner."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from gym_encrypt.protocol.messages import MAX_MESSAGE_BYTES
+from gym_encrypt.protocol import MAX_MESSAGE_BYTES
 
 
 @dataclass(frozen=True)

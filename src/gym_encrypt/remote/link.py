@@ -1,171 +1,125 @@
-"""The owner's connection. Every call on it ends within its timeout."""
+"""One end of a WebSocket, for either side. It has no thread, and every call on it ends within its timeout."""
 
-from __future__ import annotations
-
+import collections
 import contextlib
+import math
 import socket
-import ssl
-import threading
 import time
-from collections.abc import Callable
-from http import HTTPStatus
-from typing import Self, TypeVar
 
-from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus, InvalidURI
-from websockets.frames import CloseCode
-from websockets.sync.client import connect
-from websockets.uri import parse_uri
+from websockets.exceptions import InvalidState
+from websockets.frames import CloseCode, Frame, Opcode
+from websockets.protocol import Event, Protocol, State
 
 from gym_encrypt.errors import FormatError, ProtocolError
-from gym_encrypt.protocol.messages import Welcome, expect
-from gym_encrypt.remote.limits import Limits
-from gym_encrypt.remote.security import TOKEN_VARIABLE, TRANSPORT_LOG, Security, is_loopback
+from gym_encrypt.protocol import Link
 
-T = TypeVar("T")
-
-TIMEOUT = 60.0
-RECONNECT = 60.0
-
-_PAUSE_SECONDS = 0.25
+_CHUNK_BYTES = 1 << 17
 
 
-class SocketLink:
-    """A connection to a provider.
+class SilenceError(ConnectionError):
+    """The other side has neither sent nor taken anything in time."""
 
-    A lost or silent connection raises ``ConnectionError``. A refusal that would only repeat, such as of
-    a token or a certificate, raises :class:`~gym_encrypt.ProtocolError`.
+
+class SocketLink(Link):
+    """Carries messages over ``connection``, in the frames that the library's ``protocol`` makes and reads.
+
+    A lost or silent connection raises ``ConnectionError``.
+
+    Attributes:
+        deadline: A time by ``time.monotonic`` after which nothing is waited for, whatever the timeout.
     """
 
-    def __init__(self, url: str, security: Security | None = None, timeout: float = TIMEOUT) -> None:
-        security = security or Security()
-        try:
-            address = parse_uri(url)
-        except (InvalidURI, ValueError):
-            raise ValueError(
-                f"{url!r} is no provider's URL. Pass ws://HOST:PORT or wss://HOST:PORT."
-            ) from None
-        if not address.secure and (security.authority or not is_loopback(address.host)):
-            raise ValueError(f"{url} has no TLS, so the provider cannot be verified. Use wss://.")
-        authorization = security.authorization()
-        tls = security.client_context() if address.secure else None
-        self._url, self._timeout, self._stack = url, timeout, contextlib.ExitStack()
-        try:
-            # On a socket of our own the library follows no redirect, which could lead past the checks above.
-            own_socket = socket.create_connection((address.host, address.port), timeout)
-            own_socket.settimeout(None)
-            self._connection = self._stack.enter_context(
-                connect(
-                    url,
-                    sock=own_socket,
-                    ssl=tls,
-                    additional_headers={"Authorization": authorization} if authorization else None,
-                    compression=None,
-                    proxy=None,
-                    open_timeout=timeout,
-                    ping_interval=None,
-                    close_timeout=1,
-                    max_size=Limits.message_bytes,
-                    logger=TRANSPORT_LOG,
-                )
-            )
-        except ssl.SSLCertVerificationError as error:
-            raise ProtocolError(
-                f"The certificate of {url} is refused: {error.verify_message}. Check the host's name, and "
-                "pass the certificate of the authority that signed it."
-            ) from None
-        except InvalidStatus as error:
-            if error.response.status_code == HTTPStatus.UNAUTHORIZED:
-                raise ProtocolError(
-                    f"{url} refused the token. Pass the provider's token in a file or in {TOKEN_VARIABLE}."
-                ) from None
-            full = error.response.status_code == HTTPStatus.SERVICE_UNAVAILABLE
-            raise ConnectionError(
-                f"{url} is at its limit of connections." if full else f"{url}: {error}."
-            ) from None
-        except (ValueError, InvalidURI):
-            raise ProtocolError(
-                f"{url} redirects, and owners never follow. Pass the provider's own URL."
-            ) from None
-        except (OSError, InvalidHandshake, ConnectionClosed) as error:
-            raise ConnectionError(
-                f"Cannot reach {url}: {error}. Check that the provider runs, and whether it uses ws or wss."
-            ) from None
-        self._sending_since: float | None = None
-        self._closed = threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
+    def __init__(self, connection: socket.socket, protocol: Protocol, name: str, timeout: float) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self.socket = connection
+        self.protocol = protocol
+        self.timeout = timeout
+        self.deadline = math.inf
+        self._name = name
+        self._lost_while_sending = False
+        self._events: collections.deque[Event] = collections.deque()
 
-    def _watch(self) -> None:
-        """The library's ``send`` has no timeout, and blocks for good if the provider stops reading."""
-        while not self._closed.wait(_PAUSE_SECONDS):
-            since = self._sending_since
-            if since is not None and time.monotonic() - since > self._timeout:
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(self._connection.socket, socket.SHUT_RDWR)
+    def _wait_until(self, end: float) -> None:
+        """Let the next call on the socket wait until ``end`` at most."""
+        seconds = min(end, self.deadline) - time.monotonic()
+        if seconds <= 0:
+            raise TimeoutError
+        self.socket.settimeout(seconds if seconds < math.inf else None)
 
-    def send(self, data: bytes) -> None:
-        """Send a message. If that fails, the next :meth:`receive` says why."""
-        self._guarded(lambda: self._connection.send(data))
-
-    def _guarded(self, write: Callable[[], object]) -> None:
-        self._sending_since = time.monotonic()
-        with contextlib.suppress(ConnectionClosed):
-            write()
-        self._sending_since = None
-
-    def receive(self) -> bytes:
-        """Wait for a message."""
-        try:
-            data = self._connection.recv(self._timeout)
-        except TimeoutError:
-            raise ConnectionError(f"{self._url} sent nothing for {self._timeout:g} seconds.") from None
-        except ConnectionClosed as error:
-            for frame in error.rcvd, error.sent:
-                if frame and frame.code == CloseCode.MESSAGE_TOO_BIG:
-                    raise ProtocolError(
-                        f"A message is too big ({frame.reason!r}). Raise the limit."
-                    ) from None
-            raise ConnectionError(f"The connection to {self._url} was lost.") from None
-        if isinstance(data, str):
-            raise FormatError(f"{self._url} sent text, so it is no gym-encrypt provider.")
-        return data
-
-    def close(self) -> None:
-        """Hang up."""
-        self._guarded(self._stack.close)
-        self._closed.set()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-class Retry:
-    """Lets an owner try again for ``seconds`` after the last time that things worked."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._deadline: float | None = -1.0
-
-    def succeeded(self) -> None:
-        """Note progress. Until the first, nothing is retried: a wrong URL fails at once."""
-        self._deadline = None
-
-    def __call__(self, attempt: Callable[[], T]) -> T:
-        """Call ``attempt`` until it raises no ``ConnectionError``, or time is up."""
-        while True:
+    def flush(self) -> None:
+        """Write what the protocol has to send. If the connection is lost, the next read says why."""
+        end = time.monotonic() + self.timeout
+        for data in self.protocol.data_to_send():
+            rest = memoryview(data)
             try:
-                return attempt()
-            except ConnectionError:
-                if self._deadline is None:
-                    self._deadline = time.monotonic() + self._seconds
-                if time.monotonic() >= self._deadline:
-                    raise
-                time.sleep(_PAUSE_SECONDS)
+                while rest:
+                    self._wait_until(end)
+                    rest = rest[self.socket.send(rest) :]
+            except TimeoutError:
+                raise SilenceError(f"{self._name} took nothing for {self.timeout:g} seconds.") from None
+            except OSError:
+                self._lost_while_sending = True
 
+    def next_event(self, end: float) -> Event:
+        """Wait until ``end`` for a handshake or a frame."""
+        while not self._events:
+            if self.protocol.state is State.CLOSED or self.protocol.close_expected():
+                raise self._why_closed()
+            try:
+                self._wait_until(end)
+                data = self.socket.recv(_CHUNK_BYTES)
+            except TimeoutError:
+                raise SilenceError(f"{self._name} sent nothing for {self.timeout:g} seconds.") from None
+            except OSError:
+                data = b""
+            if data:
+                self.protocol.receive_data(data)
+            else:
+                self.protocol.receive_eof()
+            self._events.extend(self.protocol.events_received())
+            self.flush()
+        return self._events.popleft()
 
-def service_at(url: str, security: Security | None = None, timeout: float = TIMEOUT) -> str:
-    """What the provider at ``url`` serves: "act", "train" or "env"."""
-    with SocketLink(url, security, timeout) as link:
-        return expect(link.receive(), Welcome).service
+    def _why_closed(self) -> Exception:
+        for frame in self.protocol.close_rcvd, self.protocol.close_sent:
+            if frame and frame.code == CloseCode.MESSAGE_TOO_BIG:
+                return ProtocolError(f"A message is too big ({frame.reason!r}). Raise the limit.")
+        return ConnectionError(f"The connection to {self._name} was lost.")
+
+    def send_bytes(self, data: bytes) -> None:
+        """Send a message. If that fails, the next read or write says why."""
+        if self._lost_while_sending:
+            raise self._why_closed()
+        try:
+            self.protocol.send_binary(data)
+        except InvalidState:
+            self._lost_while_sending = True
+        self.flush()
+
+    def receive_bytes(self) -> bytes:
+        """Wait for a message."""
+        end = time.monotonic() + self.timeout
+        message = bytearray()
+        while True:
+            frame = self.next_event(end)
+            assert isinstance(frame, Frame)
+            if frame.opcode is Opcode.TEXT:
+                raise FormatError("Messages are binary, but this one is text.")
+            if frame.opcode in (Opcode.BINARY, Opcode.CONT):
+                if frame.fin and not message:
+                    return bytes(frame.data)
+                message += frame.data
+                if frame.fin:
+                    return bytes(message)
+
+    def close(self, linger: float = 0.0) -> None:
+        """Hang up. For ``linger`` seconds read on, as unread data would cut off what was last sent."""
+        self.deadline = time.monotonic() + max(linger, 0.1)
+        with self.socket, contextlib.suppress(OSError):
+            if self.protocol.state is State.OPEN:
+                self.protocol.send_close(CloseCode.NORMAL_CLOSURE)
+            self.flush()
+            if linger:
+                self.socket.shutdown(socket.SHUT_WR)
+            while linger and self.socket.recv(_CHUNK_BYTES):
+                self._wait_until(self.deadline)

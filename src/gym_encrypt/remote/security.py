@@ -1,8 +1,5 @@
 """Tokens, TLS, and the rule that only loopback may do without them."""
 
-from __future__ import annotations
-
-import ipaddress
 import logging
 import os
 import ssl
@@ -16,14 +13,6 @@ TOKEN_VARIABLE = "GYM_ENCRYPT_TOKEN"
 TRANSPORT_LOG = logging.Logger("gym_encrypt.remote.transport", logging.CRITICAL)
 
 _MIN_TOKEN, _MAX_TOKEN = 16, 1024
-
-
-def is_loopback(host: str) -> bool:
-    """Whether ``host`` can only mean this machine. Names are not looked up."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)
@@ -62,7 +51,7 @@ class Security:
                 raise ValueError("There is a private key but no certificate. Pass both.")
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        # A ticket that arrives while the owner writes its request can break the handshake. None is ever used.
+        # No owner resumes a session, and a ticket can break the handshake of a client that reads in a thread.
         context.num_tickets = 0
         try:
             context.load_cert_chain(self.certificate, self.private_key)

@@ -1,6 +1,6 @@
 """Array in, array out. Each transform takes one observation or a batch, and knows nothing of envs."""
 
-from gym_encrypt.transforms.base import Array, Transform
+from gym_encrypt.transforms.base import BLOCK, UINT8, Array, Floats, Transform, byte_space, conform, describe
 from gym_encrypt.transforms.binning import Discretize
 from gym_encrypt.transforms.ciphers import AESCBC, AESECB, Cipher, DeterministicShuffle
 from gym_encrypt.transforms.flatten import Flatten, FlattenParts
@@ -12,6 +12,8 @@ from gym_encrypt.transforms.padding import PKCS7Pad, WallPad
 __all__ = [
     "AESCBC",
     "AESECB",
+    "BLOCK",
+    "UINT8",
     "Array",
     "Cipher",
     "Crop",
@@ -20,10 +22,14 @@ __all__ = [
     "Downsample",
     "Flatten",
     "FlattenParts",
+    "Floats",
     "Grayscale",
     "HomomorphicEncrypt",
     "PKCS7Pad",
     "ToFloat",
     "Transform",
     "WallPad",
+    "byte_space",
+    "conform",
+    "describe",
 ]

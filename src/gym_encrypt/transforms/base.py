@@ -1,7 +1,5 @@
 """What all transforms share: the spaces on both sides, and the check of each input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +10,7 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Floats = NDArray[np.float64]
 
 BLOCK = 16
 UINT8 = np.dtype(np.uint8)

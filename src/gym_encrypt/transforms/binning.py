@@ -1,7 +1,5 @@
 """Equal-width bins for each feature."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

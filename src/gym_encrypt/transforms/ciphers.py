@@ -1,7 +1,5 @@
 """The three symmetric ciphers. Shuffle and ECB are research baselines, and are not secure."""
 
-from __future__ import annotations
-
 import threading
 from os import urandom
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Any observation of fixed size as one vector."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

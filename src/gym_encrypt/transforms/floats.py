@@ -1,7 +1,5 @@
 """Bytes as a network's input."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Homomorphic encryption as a transform."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -10,8 +8,8 @@ from gymnasium.spaces import Space
 
 from gym_encrypt.container import StrPath
 from gym_encrypt.errors import RangeError
-from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import resolve
+from gym_encrypt.lattice import LatticeKey
 from gym_encrypt.transforms.base import Array, byte_space
 from gym_encrypt.transforms.ciphers import Cipher
 
@@ -19,7 +17,7 @@ from gym_encrypt.transforms.ciphers import Cipher
 _PUBLIC_KEY_NOISE = 64
 
 
-def _max_error(key: HEKey) -> float:
+def _max_error(key: LatticeKey) -> float:
     """The most that a value is off after decryption: 20 or more standard deviations of the noise."""
     if key.parameters.scheme == "bfv":
         return 0.0
@@ -43,12 +41,12 @@ def check_whole_numbers(cipher: Cipher) -> None:
 class HomomorphicEncrypt(Cipher):
     """Each observation in a ciphertext message of its own."""
 
-    key: HEKey
+    key: LatticeKey
     randomised = True
 
-    def __init__(self, source: Space[Any], key: HEKey | StrPath) -> None:
+    def __init__(self, source: Space[Any], key: LatticeKey | StrPath) -> None:
         super().__init__(source)
-        self.key = resolve(key, HEKey, self.name)
+        self.key = resolve(key, LatticeKey, self.name)
         if self.key.parameters.scheme == "bfv" and self.dtype.kind == "f":
             raise self._refuse("integers under a BFV key", "Use a CKKS key, or wrap the env in Discretize.")
         self.space = byte_space(self.key.ciphertext_bytes(math.prod(self.shape)))

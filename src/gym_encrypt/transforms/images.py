@@ -1,7 +1,5 @@
 """Transforms of pictures, which have shape (rows, columns) or (rows, columns, channels)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

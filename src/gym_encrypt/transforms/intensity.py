@@ -1,7 +1,5 @@
 """The fixed table of intensities for MiniGrid's tiles."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

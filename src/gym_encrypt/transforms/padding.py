@@ -1,7 +1,5 @@
 """Padding to whole AES blocks."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

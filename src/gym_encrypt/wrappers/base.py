@@ -1,7 +1,5 @@
 """What all single-env wrappers share."""
 
-from __future__ import annotations
-
 from typing import Any, SupportsFloat
 
 import gymnasium as gym

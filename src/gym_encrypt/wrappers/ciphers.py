@@ -1,7 +1,5 @@
 """Wrappers that encrypt each observation and keep state out of ``info``."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable
 from typing import Any
@@ -10,10 +8,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from gym_encrypt import transforms
 from gym_encrypt.container import StrPath
-from gym_encrypt.he.keys import HEKey
 from gym_encrypt.keys import Key
-from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import byte_space
+from gym_encrypt.lattice import LatticeKey
+from gym_encrypt.transforms import Array, byte_space
 from gym_encrypt.wrappers.base import Env, Info, Step, TransformWrapper, space_of
 from gym_encrypt.wrappers.info import InfoFilter, info_names
 
@@ -171,6 +168,6 @@ class HomomorphicEncrypt(CipherWrapper):
         ((4,), Box(0, 255, (32945,), uint8))
     """
 
-    def __init__(self, env: Env, he_key: HEKey | StrPath, keep_info: Iterable[str] = ()) -> None:
+    def __init__(self, env: Env, he_key: LatticeKey | StrPath, keep_info: Iterable[str] = ()) -> None:
         cipher = transforms.HomomorphicEncrypt(space_of(env), he_key)
         super().__init__(env, cipher, keep_info, he_key=cipher.key.reference)

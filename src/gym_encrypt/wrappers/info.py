@@ -1,7 +1,5 @@
 """What a cipher passes on of ``info``, for single and vector envs alike."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

@@ -1,14 +1,11 @@
 """The literal way from a MiniGrid room to one byte per tile: draw it, then mark the agent."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 
 import gymnasium as gym
 
-from gym_encrypt.transforms import Array
-from gym_encrypt.transforms.base import UINT8, byte_space, describe
+from gym_encrypt.transforms import UINT8, Array, byte_space, describe
 from gym_encrypt.transforms.intensity import DIRECTIONS, Intensity
 from gym_encrypt.wrappers.base import Env, TransformWrapper, space_of
 from gym_encrypt.wrappers.preprocess import Crop, Downsample, Grayscale

@@ -1,7 +1,5 @@
 """Wrappers that prepare an observation for a cipher, or a ciphertext for a network."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gymnasium.spaces import Box

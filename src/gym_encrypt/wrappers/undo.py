@@ -1,7 +1,5 @@
 """Decryption from the outside of a stack of wrappers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

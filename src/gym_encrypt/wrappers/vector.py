@@ -1,7 +1,5 @@
 """What all vector wrappers share: whole batches, and final observations in every autoreset mode."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -11,8 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space
 
-from gym_encrypt.transforms import AESCBC, Array, Cipher, Transform
-from gym_encrypt.transforms.base import BLOCK, byte_space
+from gym_encrypt.transforms import AESCBC, BLOCK, Array, Cipher, Transform, byte_space
 from gym_encrypt.wrappers.base import Info
 from gym_encrypt.wrappers.ciphers import mark_randomised
 from gym_encrypt.wrappers.info import InfoFilter

@@ -1,0 +1,57 @@
+"""Observations of any space and dtype as rows of finite numbers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+from gym_encrypt.transforms import FlattenParts, Floats, conform
+
+
+def as_rows(observations: Any, size: int) -> Floats:
+    """Box observations as new rows of ``size`` finite numbers."""
+    rows = np.array(observations, np.float64).reshape(-1, size)
+    if not np.isfinite(rows).all():
+        feature = np.argwhere(~np.isfinite(rows))[0, 1]
+        raise ValueError(
+            f"Feature {feature} of an observation is NaN or infinite, so no policy can act on it. Fix the "
+            "env, or replace such readings with gymnasium.wrappers.TransformObservation."
+        )
+    return rows
+
+
+class Rows:
+    """Lays observations of ``space`` out as the ``Flatten`` wrapper would."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self._space = space
+        self._flatten = None if isinstance(space, spaces.Box) else FlattenParts(space)
+        self._shape = (self._flatten.space if self._flatten else space).shape or ()
+        self.size = math.prod(self._shape)
+
+    def __call__(self, observations: Sequence[Any]) -> Floats:
+        """One row for each observation."""
+        if self._flatten:
+            observations = [self._flatten(observation) for observation in observations]
+        return as_rows(observations, self.size)
+
+    def read(self, observation: Any) -> tuple[Floats, bool]:
+        """The rows of one observation or of a vector env's batch, and whether it was one."""
+        if not self._flatten:
+            values = conform(observation, self._shape, np.dtype(np.float64), "The policy")
+            return as_rows(values, self.size), values.shape == self._shape
+        count = _count(self._space, observation)
+        if count is None:
+            return self([observation]), True
+        return self(list(iterate(batch_space(self._space, count), observation))), False
+
+
+def _count(space: spaces.Space[Any], value: Any) -> int | None:
+    """How many observations are in a batch, told from its first part. One observation gives None."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        first: Any = next(iter(space)) if isinstance(space, spaces.Dict) else 0
+        return _count(space[first], value[first])
+    return len(value) if np.ndim(value) > len(space.shape or ()) else None

@@ -1,0 +1,1 @@
+"""Private training by an evolution strategy, from returns alone."""
