@@ -11,9 +11,9 @@ from gymnasium.wrappers import vector as stock_vector
 
 from gym_encrypt.benchmark import Results
 from gym_encrypt.benchmark.results import COLUMNS, Case
+from gym_encrypt.benchmark.rivals import BY_HAND
 from gym_encrypt.benchmark.sweep import sweep_cases
 from gym_encrypt.benchmark.timing import Job
-from gym_encrypt.benchmark.twins import BY_HAND
 from gym_encrypt.cli.common import print_table
 
 BLOCK = 16

@@ -11,8 +11,8 @@ import gym_encrypt as ge
 from gym_encrypt import benchmark, transforms
 from gym_encrypt.benchmark import timing
 from gym_encrypt.benchmark.pipelines import id_cases
+from gym_encrypt.benchmark.rivals import stock_wrappers
 from gym_encrypt.benchmark.stock import Constant, stock_room
-from gym_encrypt.benchmark.twins import twins
 from gym_encrypt.transforms.base import byte_space
 
 ROOM = "MiniGrid-Empty-8x8-v0"
@@ -30,10 +30,10 @@ def test_the_stock_pipeline_gives_our_observations(cipher):
 @pytest.mark.parametrize(
     "name", ["Downsample", "Crop", "WallPad", "PKCS7Pad", "ToFloat", "Flatten", "Discretize"]
 )
-def test_twins_do_the_same_work(name):
+def test_stock_wrappers_do_the_same_work(name):
     source = Constant(byte_space(24, 40, 3))
     transform = getattr(transforms, name)(source.observation_space)
-    others = {label: wrap for label, wrap in twins(transform).items() if label != "SuperSuit"}
+    others = {label: wrap for label, wrap in stock_wrappers(transform).items() if label != "SuperSuit"}
     assert others
     for wrap in others.values():
         np.testing.assert_allclose(wrap(source).step(0)[0], transform(source.value), atol=1e-6)

@@ -7,7 +7,8 @@ import cv2
 import gymnasium as gym
 import pytest
 
-from gym_encrypt import HEKey, MissingExtraError
+from gym_encrypt import MissingExtraError
+from gym_encrypt.lattice import LatticeKey
 
 MODULE = """
 import os
@@ -51,6 +52,31 @@ def make(features):
     return Plant(features)
 
 
+class Interlocked(Plant):
+    # One of its 50 actions is allowed at each step, and any other raises.
+    action_space = gym.spaces.Discrete(50)
+
+    def __init__(self, way):
+        super().__init__(2)
+        self.way = way
+        if way == "method":
+            self.action_masks = self.allowed
+
+    def allowed(self):
+        return np.arange(50) == self.steps
+
+    def info(self):
+        return {"action_mask": self.allowed()} if self.way == "info" else {}
+
+    def reset(self, seed=None, options=None):
+        return super().reset(seed=seed)[0], self.info()
+
+    def step(self, action):
+        if not self.allowed()[action]:
+            raise RuntimeError("forbidden")
+        return *super().step(action)[:4], self.info()
+
+
 gym.register("Plant-v0", Plant)
 """
 # Observation, PKCS7Pad and the four ciphers.
@@ -88,10 +114,10 @@ def test_show_takes_a_factory_that_has_no_render_mode(cli):
 
 
 def test_show_needs_no_extra(cli, monkeypatch):
-    def generate():
+    def draw(*arguments):
         raise MissingExtraError("SEAL is not installed.")
 
-    monkeypatch.setattr(HEKey, "generate", generate)
+    monkeypatch.setattr(LatticeKey, "draw", draw)
     cli("show boiler:make --env-kwarg features=2")
     assert columns() == STAGES - 1
 
@@ -101,6 +127,12 @@ def test_bench_times_many_large_features(cli, env):
     rows = cli(f"bench {env} --env-kwarg features=3000 --repeats 1 --json")["rows"]
     assert rows[-1]["work"] == "Step, he"
     assert set(rows[-1]["rivals"]) == {"stock parts", "the bare env"}
+
+
+@pytest.mark.parametrize("command", ["show", "bench --repeats 1"])
+@pytest.mark.parametrize("way", ["info", "method"])
+def test_action_masks_are_obeyed(cli, command, way):
+    cli(f"{command} boiler:Interlocked --env-kwarg way={way}")
 
 
 def test_bench_names_a_feature_that_no_key_carries(cli):

@@ -9,7 +9,9 @@ from typing import Any
 import gymnasium as gym
 
 from gym_encrypt import wrappers
+from gym_encrypt.benchmark.masks import obey_masks
 from gym_encrypt.benchmark.results import Case
+from gym_encrypt.benchmark.rivals import stock_wrappers
 from gym_encrypt.benchmark.stock import (
     Constant,
     encrypt_each_byte,
@@ -18,7 +20,6 @@ from gym_encrypt.benchmark.stock import (
     stock_tiles,
 )
 from gym_encrypt.benchmark.timing import Job
-from gym_encrypt.benchmark.twins import twins
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines import make, make_raw
 from gym_encrypt.pipelines.published import has_own_observations, is_empty_room
@@ -28,8 +29,6 @@ from gym_encrypt.wrappers.base import Env, TransformWrapper, name_of
 from gym_encrypt.wrappers.undo import layers_of
 
 ROOMS = tuple(f"MiniGrid-Empty-{size}x{size}-v0" for size in (5, 6, 8, 16))
-BARE = "the bare env"
-PER_BYTE = "Pyfhel, per byte"
 
 _ACTIONS = 1000
 
@@ -48,21 +47,18 @@ def stepping(env: Env, seed: int) -> Job:
     return job
 
 
-def stage_case(group: str, transform: Transform, value: Any = None, work: str | None = None) -> Case:
-    """One transform in a wrapper, over an env that costs nothing, beside its twins."""
+def stage_case(group: str, transform: Transform, value: Any = None) -> Case:
+    """One transform in a wrapper, over an env that costs nothing, beside the stock wrappers."""
     source = Constant(transform.source, value)
-    envs = {
-        "": TransformWrapper(source, transform),
-        **{n: wrap(source) for n, wrap in twins(transform).items()},
-    }
-    # A cipher is timed per observation. Not every twin of the others has a method for that.
-    jobs = {
-        name: functools.partial(env.observation, source.value)  # type: ignore[attr-defined]
-        if isinstance(transform, Cipher)
-        else functools.partial(env.step, 0)
-        for name, env in envs.items()
-    }
-    return Case(group, work or transform.name, jobs.pop(""), jobs)
+
+    def job(env: Any) -> Job:
+        # A cipher is timed per observation. Not every stock wrapper of the others has a method for that.
+        if isinstance(transform, Cipher):
+            return functools.partial(env.observation, source.value)
+        return functools.partial(env.step, 0)
+
+    rivals = {name: job(wrap(source)) for name, wrap in stock_wrappers(transform).items()}
+    return Case(group, transform.name, job(TransformWrapper(source, transform)), rivals)
 
 
 def _layers_above(env: Env, raw: Env) -> list[Any]:
@@ -83,10 +79,10 @@ def _stages(env: Env, raw: Env, seed: int) -> Iterator[tuple[Transform, Any]]:
 
 
 def _stock_stack(env: Env, raw: Env) -> Env:
-    """``env`` with each of our wrappers around ``raw`` that has a twin replaced by the first."""
+    """``env`` with each of our wrappers around ``raw`` replaced by a stock one, where there is one."""
     stack = raw
     for layer in _layers_above(env, raw):
-        others = list(twins(layer.transform).values()) if _is_stage(layer) else []
+        others = list(stock_wrappers(layer.transform).values()) if _is_stage(layer) else []
         if others:
             stack = others[0](stack)
         else:
@@ -105,8 +101,7 @@ def _stage_cases(group: str, envs: list[Env], raw: Env, seed: int) -> Iterator[C
             timed.add(transform.name)
             case = stage_case(group, transform, value)
             if is_empty_room(raw) and transform.name == "HomomorphicEncrypt" and find_spec("Pyfhel"):
-                per_byte = functools.partial(encrypt_each_byte(), value)
-                case = case._replace(rivals={**case.rivals, PER_BYTE: per_byte})
+                case.rivals["Pyfhel, per byte"] = functools.partial(encrypt_each_byte(), value)
             yield case
 
 
@@ -130,24 +125,23 @@ def id_cases(env_id: str, seed: int, env_kwargs: dict[str, Any]) -> Iterator[Cas
     has_seal = find_spec("seal") or find_spec("Pyfhel")
     ciphers = [cipher for cipher in CIPHERS if cipher != "he" or has_seal]
     # All contenders take turns on one env, as a copy may be large or may not exist.
-    with make_raw(env_id, **env_kwargs) as raw:
+    with obey_masks(make_raw(env_id, **env_kwargs), seed) as raw:
         envs = {cipher: make(raw, cipher=cipher, key=new_key(cipher)) for cipher in ciphers}
         stacks = list(envs.values())
         if _is_plain_room(raw):
             stacks.insert(0, wrappers.Grayscale(wrappers.Downsample(wrappers.FullFrame(raw))))
         yield from _stage_cases(env_id, stacks, raw, seed)
         for cipher, env in envs.items():
-            rivals = {"stock parts": _stock_pipeline(raw, cipher), BARE: with_actions(raw)}
+            rivals = {"stock parts": _stock_pipeline(raw, cipher), "the bare env": with_actions(raw)}
             jobs = {name: stepping(rival, seed) for name, rival in rivals.items() if rival is not None}
             yield Case(env_id, f"Step, {cipher}", stepping(env, seed), jobs)
 
 
 def env_cases(env: Env, seed: int) -> Iterator[Case]:
-    """A user's own stack: our stages beside their twins, then a step through each depth of wrappers."""
+    """A user's own stack: our stages beside the stock ones, then a step through each depth of wrappers."""
     group = name_of(env)
     for transform, value in _stages(env, env.unwrapped, seed):
         yield stage_case(group, transform, value)
     for layer in reversed(layers_of(env)):
-        yield Case(
-            group, "Step" if layer is env else f"Step up to {type(layer).__name__}", stepping(layer, seed), {}
-        )
+        work = "Step" if layer is env else f"Step up to {type(layer).__name__}"
+        yield Case(group, work, stepping(obey_masks(layer, seed), seed), {})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ class Case(NamedTuple):
     group: str
     work: str
     ours: Job
-    rivals: Mapping[str, Job]
+    rivals: dict[str, Job]
 
 
 @dataclass(frozen=True)

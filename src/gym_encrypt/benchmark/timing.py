@@ -1,9 +1,9 @@
 """Interleaved timing, so that the machine's moods touch all contenders alike."""
 
-import gc
 import os
 import platform
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -24,10 +24,7 @@ class Timing(NamedTuple):
 
 
 def _seconds(job: Job, calls: int) -> float:
-    start = time.perf_counter()
-    for _ in range(calls):
-        job()
-    return time.perf_counter() - start
+    return timeit.timeit(job, timer=time.perf_counter, number=calls)
 
 
 def compare(jobs: Mapping[str, Job], repeats: int = 9, seconds: float = 0.01) -> dict[str, Timing]:
@@ -42,15 +39,9 @@ def compare(jobs: Mapping[str, Job], repeats: int = 9, seconds: float = 0.01) ->
             count = max(2 * count, int(count * seconds / max(taken, 1e-7) / 2))
         calls[name] = count
     samples: dict[str, list[float]] = {name: [] for name in jobs}
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        for repeat in range(repeats):
-            for name in reversed(list(jobs)) if repeat % 2 else jobs:
-                samples[name].append(1e6 * _seconds(jobs[name], calls[name]) / calls[name])
-    finally:
-        if collecting:
-            gc.enable()
+    for repeat in range(repeats):
+        for name in reversed(list(jobs)) if repeat % 2 else jobs:
+            samples[name].append(1e6 * _seconds(jobs[name], calls[name]) / calls[name])
     return {name: Timing(*np.percentile(times, [50, 25, 75, 95]).tolist()) for name, times in samples.items()}
 
 

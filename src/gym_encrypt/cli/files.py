@@ -16,10 +16,10 @@ from gym_encrypt.cli.common import (
     report,
     sizes,
 )
+from gym_encrypt.cli.picture import draw_stages
 from gym_encrypt.he import HEKey
 from gym_encrypt.keys import Key
 from gym_encrypt.lattice import DEFAULT_BOUND
-from gym_encrypt.pipelines.picture import draw_stages
 
 
 def keygen(

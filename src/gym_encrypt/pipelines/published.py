@@ -25,6 +25,7 @@ _KEEP_OBSERVATIONS = {
         "TimeLimit",
         "Wrapper",
     },
+    "gym_encrypt": {"ObeyMasks"},
     "minigrid": {"ActionBonus", "NoDeath", "PositionBonus", "ReseedWrapper"},
     "stable_baselines3": {"Monitor"},
 }

@@ -7,13 +7,11 @@ import cv2
 import numpy as np
 
 from gym_encrypt import wrappers
+from gym_encrypt.benchmark.masks import obey_masks
+from gym_encrypt.cli.frames import frame_of, make_drawable
 from gym_encrypt.extras import MissingExtraError
-from gym_encrypt.keys import Key
-from gym_encrypt.lattice import DEFAULT_BOUND, STORAGE, LatticeKey, Settings
-from gym_encrypt.pipelines.frames import frame_of, make_drawable
 from gym_encrypt.pipelines.published import is_empty_room
-from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, apply, observer_of
-from gym_encrypt.pipelines.sources import find
+from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, new_key, observer_of
 from gym_encrypt.pipelines.tiles import TileImage
 from gym_encrypt.transforms import Array
 from gym_encrypt.wrappers.base import Env
@@ -37,57 +35,48 @@ def _room_frames(env: Env) -> Row:
     return {"Frame": frame, "Downsample": tiles, "Grayscale": wrappers.Grayscale(small).observation(tiles)}
 
 
-class _Stages:
-    """Every stage of an env's pipeline, under throwaway keys."""
-
-    def __init__(self, raw: Env, drawable: bool) -> None:
-        self._drawable = drawable
-        self._key = Key.generate()
-        self._recipe = Recipe("ecb", self._key, "bytes", keep_shape=True)
-        self.env = self._recipe.prepare(raw)
-        self._he_key: LatticeKey | None
-        try:
-            self._he_key = LatticeKey.draw(Settings(STORAGE, DEFAULT_BOUND))
-        except MissingExtraError:
-            self._he_key = None
-
-    def row(self, observation: Any) -> Row:
-        """What each stage makes of the env's present state, which gave ``observation``."""
-        values = np.array(observation)
-        row = self._before_preprocessing(values)
-        env: Any = self.env
-        *preprocessing, _ = self._recipe.stages(env)
-        for name, arguments in preprocessing:
-            env = apply(env, [(name, arguments)], wrappers)
-            values = env.observation(values)
-            row[name] = values
-        for cipher in SYMMETRIC.values():
-            wrapper = getattr(wrappers, cipher)(env, self._key, keep_shape=True)
-            row[_CAPTIONS.get(cipher, cipher)] = wrapper.observation(values)
-        if self._he_key:
-            row["Homomorphic\nlast KiB"] = self._he_key.encrypt(values)[-_SHOWN_BYTES:]
-        return row
-
-    def _before_preprocessing(self, values: Array) -> Row:
-        if is_empty_room(self.env) and type(observer_of(self.env)) is TileImage:
-            return {**_room_frames(self.env), "DirectionEncode": values}
-        frame = frame_of(self.env) if self._drawable else None
-        if frame is None:
-            return {"Observation": values}
-        return {"Frame": frame, "Observation": values}
+def _before_preprocessing(env: Env, values: Array, drawable: bool) -> Row:
+    if is_empty_room(env) and type(observer_of(env)) is TileImage:
+        return {**_room_frames(env), "DirectionEncode": values}
+    frame = frame_of(env) if drawable else None
+    if frame is None:
+        return {"Observation": values}
+    return {"Frame": frame, "Observation": values}
 
 
-def _play(stages: _Stages, seed: int) -> list[Row]:
+def _row(env: Any, recipe: Recipe, he_key: Any, observation: Any, drawable: bool) -> Row:
+    """What each stage makes of the env's present state, which gave ``observation``."""
+    values = np.array(observation)
+    row = _before_preprocessing(env, values, drawable)
+    *preprocessing, (_, cipher_arguments) = recipe.stages(env)
+    for name, arguments in preprocessing:
+        env = getattr(wrappers, name)(env, **arguments)
+        values = env.observation(values)
+        row[name] = values
+    for name in SYMMETRIC.values():
+        cipher = getattr(wrappers, name)(env, **cipher_arguments)
+        row[_CAPTIONS.get(name, name)] = cipher.observation(values)
+    if he_key:
+        row["Homomorphic\nlast KiB"] = he_key.encrypt(values)[-_SHOWN_BYTES:]
+    return row
+
+
+def _play(raw: Env, drawable: bool, seed: int) -> list[Row]:
     """A row for the first state, for the same state again, and for the next one that differs."""
-    env = stages.env
+    recipe = Recipe("ecb", new_key("ecb"), "bytes", keep_shape=True)
+    try:
+        he_key = new_key("he")
+    except MissingExtraError:
+        he_key = None
+    env = recipe.prepare(obey_masks(raw, seed))
     start = np.array(env.reset(seed=seed)[0])
-    rows = [stages.row(start), stages.row(start)]
+    rows = [_row(env, recipe, he_key, start, drawable) for _ in range(2)]
     env.action_space.seed(seed)
     for _ in range(_TRIES):
         observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
         if terminated or truncated or not np.array_equal(observation, start):
             break
-    return [*rows, stages.row(observation)]
+    return [*rows, _row(env, recipe, he_key, observation, drawable)]
 
 
 def _panel(values: Array) -> Array:
@@ -117,9 +106,9 @@ def _write(canvas: Array, text: str, x: int, y: int) -> None:
 
 def draw_stages(env_id: str, seed: int = 0, env_kwargs: dict[str, Any] | None = None) -> bytes:
     """A PNG with a column per stage, for a state, the same state again, and the next one."""
-    raw, drawable = make_drawable(find(env_id), env_kwargs or {})
+    raw, drawable = make_drawable(env_id, env_kwargs or {})
     with raw:
-        rows = _play(_Stages(raw, drawable), seed)
+        rows = _play(raw, drawable, seed)
     # An env may draw some states and not others.
     captions = [caption for caption in rows[0] if all(caption in row for row in rows)]
     pitch = _SIDE + _GAP

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from gym_encrypt.pipelines.sources import EnvSource, make_raw
+from gym_encrypt.pipelines.sources import EnvSource, find, make_raw
 from gym_encrypt.transforms import Array
 from gym_encrypt.wrappers.base import Env
 
@@ -19,7 +19,7 @@ _TRIAL_SECONDS = 120
 _TRIAL = """
 import pickle, sys
 sys.path[:] = sys.argv[1:]
-from gym_encrypt.pipelines.frames import draw_once
+from gym_encrypt.cli.frames import draw_once
 draw_once(pickle.load(sys.stdin.buffer))
 """
 
@@ -56,8 +56,9 @@ def _can_draw(source: EnvSource, kwargs: dict[str, Any]) -> bool:
     return trial.returncode == 0
 
 
-def make_drawable(source: EnvSource, kwargs: dict[str, Any]) -> tuple[Env, bool]:
+def make_drawable(env_id: str, kwargs: dict[str, Any]) -> tuple[Env, bool]:
     """The env, rendering frames if it can, and whether it can."""
+    source = find(env_id)
     env = make_raw(source, **kwargs)
     if env.render_mode == "rgb_array":
         return env, _can_draw(source, kwargs)

@@ -17,8 +17,6 @@ from gym_encrypt.transforms import UINT8, Array, Transform
 from gym_encrypt.transforms.padding import WALL
 from gym_encrypt.wrappers.base import Env
 
-Twins = dict[str, Callable[[Env], Env]]
-
 BY_HAND = "TransformObservation"
 # Gymnasium's DiscretizeObservation builds a table of bins for each feature.
 _MOST_DISCRETIZED = 10_000
@@ -50,7 +48,8 @@ def _by_hand(transform: Transform) -> Callable[[Array], Array] | None:
 
 
 def _gymnasium(transform: Transform) -> Callable[[Env], Env] | None:
-    source, pixels = transform.source, transform.dtype == UINT8
+    source = transform.source
+    pixels = transform.dtype == UINT8
     size = transform.space.shape[:2]
     match transform:
         case transforms.Downsample() if pixels:
@@ -86,17 +85,17 @@ def _supersuit(transform: Transform) -> Callable[[Env], Any] | None:
     return None
 
 
-def twins(transform: Transform) -> Twins:
+def stock_wrappers(transform: Transform) -> dict[str, Callable[[Env], Env]]:
     """Ways to wrap an env so that it does what ``transform`` does, by name."""
     for cipher, name in SYMMETRIC.items():
         if transform.name == name:
             return {BY_HAND: functools.partial(stock_cipher, cipher=cipher, key=Key.generate())}
     if isinstance(transform, transforms.HomomorphicEncrypt):
         return {"seal-python": stock_homomorphic} if find_spec("seal") else {}
-    function, space = _by_hand(transform), transform.space
+    function = _by_hand(transform)
     found = {
         BY_HAND: function
-        and functools.partial(stock.TransformObservation, func=function, observation_space=space),
+        and functools.partial(stock.TransformObservation, func=function, observation_space=transform.space),
         "Gymnasium": _gymnasium(transform),
         "SuperSuit": _supersuit(transform),
     }
