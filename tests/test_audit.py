@@ -368,6 +368,12 @@ def test_an_iv_a_kept_nonce_and_bookkeeping_in_info_are_no_leak():
     assert not leaks(ge.AESCBC(inner, KEY, keep_info="nonce"), "info")
 
 
+@pytest.mark.parametrize("name", ["_where", 7])
+def test_state_under_any_name_in_the_info_of_a_vector_env(name):
+    envs = gym.vector.SyncVectorEnv([lambda: Chatty(cbc(Dial()), lambda dial, random: {name: dial.state})])
+    assert leaks(envs, "info", 200) == {"State in info"}
+
+
 def test_plaintext_in_the_final_observations_of_a_vector_env():
     class Careless(gym.vector.VectorWrapper):
         def step(self, actions):

@@ -48,12 +48,8 @@ def action_and_reward_measures(
     """
 
     def read_state(channel: Channel, features: Array, source: str) -> list[Measure]:
-        measures = []
-        for each in probe, early_probe:
-            guesses = each.guess(features)
-            name = f"State from {channel}"
-            measures.append(each.measure(name, channel, guesses, each.p_value(guesses), source))
-        return measures
+        name = f"State from {channel}"
+        return [each.measure(name, channel, each.guess(features), source) for each in (probe, early_probe)]
 
     actions = unit_matrix(rollout.actions)
     rewards = np.array(rollout.rewards)[:, None]
@@ -84,10 +80,12 @@ def episode_end_measure(rollout: Rollout, probe: Probe) -> Measure:
             features[episode, 1] = np.arange(len(episode))[::-1]
             features[episode, 2:] = end_flags
     guesses = probe.guess(features)
-    p_value = swap_test(guesses, probe.labels, groups_in_order(probe.test_episodes))
+    measure = probe.measure("State from episode ends", "episode_ends", guesses, "the episode's timing")
     if _is_a_clock(probe):
-        p_value = 0.0
-    return probe.measure("State from episode ends", "episode_ends", guesses, p_value, "the episode's timing")
+        return dataclasses.replace(measure, p_value=0.0)
+    # The length is the very thing that may tell, so episodes of any lengths are swapped.
+    p_value = swap_test(guesses, probe.labels, groups_in_order(probe.test_episodes))
+    return dataclasses.replace(measure, p_value=p_value)
 
 
 def _is_a_clock(probe: Probe) -> bool:

@@ -116,6 +116,4 @@ def _probe_measure(rollout: Rollout, probe: Probe, figures: dict[str, float]) ->
     figures["probe_majority"] = probe.majority_accuracy()
     guesses = probe.guess(unit_matrix(rollout.real.values))
     control = probe.accuracy(probe.guess(unit_matrix(rollout.control.values)))
-    return probe.measure(
-        "State probe", "observations", guesses, probe.p_value(guesses), "observations", control
-    )
+    return probe.measure("State probe", "observations", guesses, "observations", control)

@@ -104,13 +104,7 @@ class Probe:
         return swap_test(guesses, self.labels, groups_of_like_length(self.test_episodes))
 
     def measure(
-        self,
-        name: str,
-        channel: Channel,
-        guesses: Array,
-        p_value: float,
-        source: str,
-        control: float | None = None,
+        self, name: str, channel: Channel, guesses: Array, source: str, control: float | None = None
     ) -> Measure:
         """The measure for ``guesses``, which were made from what ``source`` names."""
         if np.ptp(self.labels) == 0:
@@ -119,7 +113,7 @@ class Probe:
         hits = (guesses == self.labels)[self._test]
         value, interval = share(hits, self._episode_numbers[self._test])
         detail = f"From {source}, guesses {self._target}. Chance is {self._chance(guesses):.1%}."
-        return Measure(name, value, interval, control, p_value, detail, channel)
+        return Measure(name, value, interval, control, self.p_value(guesses), detail, channel)
 
     def _chance(self, guesses: Array) -> float:
         """The accuracy of a guess that was made at the same step of any test episode."""

@@ -121,9 +121,7 @@ class _Recorder:
         # Any foreign wrapper may be the one that encrypts, so it must stay outside what is held still.
         held_env = ciphers[-1].env if ciphers else self._core
         plain_env = plaintext_env(layers)
-        taps = {id(env): Tap(env) for env in (plain_env, held_env, self._core)}
-        for tap in taps.values():
-            cleanup.enter_context(tap.attached())
+        taps = {id(env): Tap(env, cleanup) for env in layers if env in (plain_env, held_env, self._core)}
         self._core_tap = taps[id(self._core)]
         self._held_tap = taps[id(held_env)]
         self._plain_tap = taps[id(plain_env)]
@@ -157,7 +155,7 @@ class _Recorder:
                 rollout.control_is_constant = False
         self._held_tap.held = False
         # A wrapper that never asks the env beneath it cannot be held still this way.
-        rollout.control_is_constant &= self._held_tap.calls > 0
+        rollout.control_is_constant &= self._held_tap.observation is not None
         return rollout
 
     def record_play(self, rollout: Rollout) -> None:

@@ -2,9 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 
@@ -17,7 +17,8 @@ def first_env_of(batch: Any) -> Any:
     """The first env's share of a vector env's observations or info."""
     if isinstance(batch, dict):
         # Beside each name in info, a mask under "_name" tells which envs gave it.
-        names = [name for name in batch if not name.startswith("_") and batch.get(f"_{name}", [True])[0]]
+        masks = {f"_{name}" for name in batch}
+        names = [name for name in batch if name not in masks and batch.get(f"_{name}", [True])[0]]
         return {name: first_env_of(batch[name]) for name in names}
     if isinstance(batch, tuple):
         return tuple(map(first_env_of, batch))
@@ -25,38 +26,27 @@ def first_env_of(batch: Any) -> Any:
 
 
 class Tap:
-    """Notes what one env of a stack returns, and can answer in its place.
+    """Notes what one env of a stack returns, and can answer in its place, until ``cleanup`` closes.
 
     Attributes:
-        observation: The env's last observation.
+        observation: The env's last observation, or None if it was never called.
         info: The info that came with it.
         stepped_observation: Its last observation from a step.
         held: While true, the env is not called, and its last reset is repeated.
-        calls: How often the env itself was called.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, cleanup: ExitStack) -> None:
         self._env = env
         self._last_reset: Any = None
         self.observation: Any = None
         self.info: dict[str, Any] = {}
         self.stepped_observation: Any = None
         self.held = False
-        self.calls = 0
-
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        """Stand between the env and its callers, and then leave it as it was."""
-        env = self._env
-        before = {name: vars(env)[name] for name in ("reset", "step") if name in vars(env)}
-        # Gymnasium's checker reads the signatures.
-        env.reset = functools.wraps(env.reset)(functools.partial(self._reset, env.reset))
-        env.step = functools.wraps(env.step)(functools.partial(self._step, env.step))
-        try:
-            yield
-        finally:
-            del env.reset, env.step
-            vars(env).update(before)
+        for name, tapped in ("reset", self._reset), ("step", self._step):
+            method = getattr(env, name)
+            # Gymnasium's checker reads the signatures.
+            stand_in = functools.wraps(method)(functools.partial(tapped, method))
+            cleanup.enter_context(patch.object(env, name, stand_in))
 
     def _reset(self, reset: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if not self.held:
@@ -81,7 +71,6 @@ class Tap:
             result = first_env_of(result)
         self.observation = result[0]
         self.info = result[-1]
-        self.calls += 1
 
 
 def _transform_of(layer: Any) -> Any:

@@ -47,14 +47,13 @@ def audit(
     from gym_encrypt import audit as auditing
 
     check_folder(html)
-    channels = auditing.findings.choose_channels(channel or None)
     keywords = env_keywords(env_id, env_kwargs)
     secret = load_key(key, cipher) if key else new_key(cipher)
     with (
         make(env_id, cipher=cipher, key=secret, keep_info=keep_info or (), **keywords) as env,
         console(stderr=True).status("Auditing"),
     ):
-        result = auditing.audit(env, steps, labelled, seed, channels=channels)
+        result = auditing.audit(env, steps, labelled, seed, channels=channel or None)
     if as_json:
         report(result.to_dict(), as_json)
     else:
