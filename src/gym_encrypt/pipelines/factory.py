@@ -13,10 +13,9 @@ from gym_encrypt.pipelines.recipe import CipherName, Output, Padding, Recipe
 from gym_encrypt.pipelines.sources import EnvSource, find, make_raw
 from gym_encrypt.pipelines.vectors import AsyncPipelines, SyncPipelines, check_distinct
 from gym_encrypt.wrappers.base import Env
-from gym_encrypt.wrappers.info import info_names
 from gym_encrypt.wrappers.vector import VectorEnv
 
-_RECIPE_OPTIONS = ("output", "padding", "keep_shape", "preprocess")
+_RECIPE_OPTIONS = ("output", "padding", "keep_shape", "preprocess", "keep_info")
 
 
 def make(
@@ -58,7 +57,7 @@ def make(
         >>> env.observation_space, env.action_space
         (Box(0.0, 1.0, (48,), float32), Discrete(3))
     """
-    recipe = Recipe(cipher, key, output, padding, keep_shape, preprocess, tuple(info_names(keep_info)))
+    recipe = Recipe(cipher, key, output, padding, keep_shape, preprocess, keep_info)
     env = make_raw(env_id, random_start=random_start, **kwargs)
     return recipe.finish(recipe.prepare(env))
 
@@ -94,7 +93,7 @@ def make_vec(
     if num_envs < 1:
         raise ValueError(f"num_envs must be 1 or more, not {num_envs}.")
     options = {name: kwargs.pop(name) for name in _RECIPE_OPTIONS if name in kwargs}
-    recipe = Recipe(cipher, key, keep_info=tuple(info_names(kwargs.pop("keep_info", ()))), **options)
+    recipe = Recipe(cipher, key, **options)
     source = find(env_id)
     if isinstance(source, gym.Env) and (num_envs > 1 or vectorization_mode == "async"):
         raise ValueError(

@@ -21,8 +21,8 @@ from gym_encrypt.pipelines.published import (
 from gym_encrypt.pipelines.tiles import TaskImage, ThreeActions, TileImage
 from gym_encrypt.transforms import UINT8
 from gym_encrypt.transforms.padding import pkcs7_size
-from gym_encrypt.wrappers import Flatten
 from gym_encrypt.wrappers.base import Env
+from gym_encrypt.wrappers.info import info_names
 from gym_encrypt.wrappers.minigrid import is_minigrid
 
 CipherName = Literal["none", "shuffle", "ecb", "cbc", "he"]
@@ -82,7 +82,7 @@ class Recipe:
     padding: Padding = "wall"
     keep_shape: bool = False
     preprocess: bool = True
-    keep_info: tuple[str, ...] = ()
+    keep_info: Iterable[str] = ()
 
     def __post_init__(self) -> None:
         for name, choices in ("cipher", CipherName), ("output", Output), ("padding", Padding):
@@ -91,6 +91,8 @@ class Recipe:
                 # Anything but a short name may be a key in the wrong place.
                 shown = repr(value) if isinstance(value, str) and len(value) < 16 else type(value).__name__
                 raise ValueError(f"There is no {name} {shown}. Pass one of {', '.join(get_args(choices))}.")
+        # An iterator would be used up by the first env.
+        object.__setattr__(self, "keep_info", tuple(info_names(self.keep_info)))
         if self.cipher != "none":
             kind = LatticeKey if self.cipher == "he" else Key
             # A file is read once, here, so that every env and worker gets the same key.
@@ -108,9 +110,9 @@ class Recipe:
         if self.preprocess and is_minigrid(env) and has_own_observations(env):
             env = TileImage(env) if is_empty_room(env) else TaskImage(env)
         elif not isinstance(env.observation_space, Box):
-            numbers = Flatten(env)
+            numbers = wrappers.Flatten(env)
             as_numbers = self.cipher == "he" or self._stays_float(numbers)
-            env = numbers if as_numbers else Flatten(env, as_bytes=True)
+            env = numbers if as_numbers else wrappers.Flatten(env, as_bytes=True)
         return with_actions(env)
 
     def finish(self, prepared: Env) -> Env:

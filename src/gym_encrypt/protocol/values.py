@@ -64,26 +64,22 @@ def read_array(data: bytes | memoryview, dtype: Any, shape: tuple[int, ...]) -> 
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
-def _dump_space(space: spaces.Space[Any], blob: bytearray) -> Any:
-    """A space as JSON, with its arrays appended to ``blob``."""
-    if isinstance(space, spaces.Box):
-        return dump({"Box": [space.low, space.high]}, blob)
-    if isinstance(space, spaces.Discrete):
-        return dump({"Discrete": [space.n, space.start]}, blob)
-    if isinstance(space, spaces.MultiDiscrete):
-        return dump({"MultiDiscrete": [space.nvec, space.start]}, blob)
-    if isinstance(space, spaces.MultiBinary):
-        return dump({"MultiBinary": np.zeros(space.shape, np.int8)}, blob)
-    raise ValueError(
-        f"A {type(space).__name__} space cannot be sent. Make it a Box, Discrete, MultiDiscrete or "
-        "MultiBinary, with Flatten or gymnasium.wrappers.TransformAction."
-    )
-
-
 def space_to_bytes(space: spaces.Space[Any]) -> bytes:
     """A space as it is sent and stored."""
     blob = bytearray()
-    fields = _dump_space(space, blob)
+    if isinstance(space, spaces.Box):
+        fields = dump({"Box": [space.low, space.high]}, blob)
+    elif isinstance(space, spaces.Discrete):
+        fields = dump({"Discrete": [space.n, space.start]}, blob)
+    elif isinstance(space, spaces.MultiDiscrete):
+        fields = dump({"MultiDiscrete": [space.nvec, space.start]}, blob)
+    elif isinstance(space, spaces.MultiBinary):
+        fields = dump({"MultiBinary": np.zeros(space.shape, np.int8)}, blob)
+    else:
+        raise ValueError(
+            f"A {type(space).__name__} space cannot be sent. Make it a Box, Discrete, MultiDiscrete or "
+            "MultiBinary, with Flatten or gymnasium.wrappers.TransformAction."
+        )
     return container.pack("space", 1, fields, [bytes(blob)])
 
 

@@ -1,7 +1,6 @@
 """What all transforms share: the spaces on both sides, and the check of each input."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -105,12 +104,9 @@ class Transform:
 
     def invert(self, y: Any) -> Any:
         """Undo the transform, if it loses nothing."""
-        return self._undo(y, self._invert)
-
-    def _undo(self, y: Any, inverse: Callable[[Array], Array]) -> Array:
         shape = self.space.shape
         y = conform(y, shape, np.dtype(self.space.dtype), self.name)
-        x = inverse(np.ascontiguousarray(y).reshape(-1, *shape))
+        x = self._invert(np.ascontiguousarray(y).reshape(-1, *shape))
         return x.reshape(y.shape[: y.ndim - len(shape)] + self.shape)
 
     def _invert(self, batch: Array) -> Array:

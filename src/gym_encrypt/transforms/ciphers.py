@@ -29,7 +29,8 @@ class Cipher(Transform):
         """The observation, or the batch, that ``y`` encrypts."""
         if iv is not None:
             raise ValueError("Only AESCBC with keep_shape=True takes an iv. Leave it out.")
-        return self._undo(y, self._invert)
+        plaintext: Array = self.invert(y)
+        return plaintext
 
 
 class _SymmetricCipher(Cipher):

@@ -1,6 +1,6 @@
 """Any observation of fixed size as one vector."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ class _Leaf:
         """The part that ``numbers`` stand for. Under CKKS they are not quite whole."""
         if isinstance(self.space, spaces.OneOf):
             index = round(float(numbers[0]))
-            return np.int64(index), _restore(self.space[index], numbers[1:])
+            return np.int64(index), _restore(self.space[index], _leaves(self.space[index]), numbers[1:])
         if self.has_whole_numbers and numbers.dtype.kind == "f":
             numbers = np.rint(numbers)
         flat = numbers.astype(self.flat.dtype)
@@ -88,13 +88,14 @@ def _assemble(space: Space[Any], parts: Iterator[Any]) -> Any:
     return next(parts)
 
 
-def _restore(space: Space[Any], numbers: Array) -> Any:
-    """The value of ``space`` that ``numbers`` start with."""
+def _restore(space: Space[Any], leaves: Iterable[_Leaf], flat: Array, as_bytes: bool = False) -> Any:
+    """The value of ``space`` that ``flat`` starts with."""
     parts = []
-    for leaf in _leaves(space):
-        size = leaf.flat.low.size
-        parts.append(leaf.restore(numbers[:size]))
-        numbers = numbers[size:]
+    for leaf in leaves:
+        size = leaf.flat.low.nbytes if as_bytes else leaf.flat.low.size
+        numbers = flat[:size].copy().view(leaf.flat.dtype) if as_bytes else flat[:size]
+        parts.append(leaf.restore(numbers))
+        flat = flat[size:]
     return _assemble(space, iter(parts))
 
 
@@ -125,13 +126,11 @@ class FlattenParts(Transform):
         self._leaves = list(_leaves(source))
         flats = [leaf.flat for leaf in self._leaves]
         if as_bytes:
-            sizes = [flat.low.nbytes for flat in flats]
-            self.space = byte_space(sum(sizes))
+            self.space = byte_space(sum(flat.low.nbytes for flat in flats))
         else:
-            sizes = [flat.low.size for flat in flats]
-            low, high = np.concatenate([f.low for f in flats]), np.concatenate([f.high for f in flats])
+            low = np.concatenate([flat.low for flat in flats])
+            high = np.concatenate([flat.high for flat in flats])
             self.space = Box(low, high, dtype=low.dtype.type)
-        self._cuts = np.cumsum(sizes)[:-1]
         super().__init__(self.space)
         self.has_whole_numbers = any(leaf.has_whole_numbers for leaf in self._leaves)
         # The parts of 64-bit integers that become floats, and that their space lets grow too large for that.
@@ -157,9 +156,4 @@ class FlattenParts(Transform):
         y = conform(y, self.shape, self.dtype, self.name)
         if y.ndim > 1:
             return [self.invert(row) for row in y]
-        parts = []
-        for leaf, part in zip(self._leaves, np.split(y, self._cuts), strict=True):
-            if self._as_bytes:
-                part = part.copy().view(leaf.flat.dtype)
-            parts.append(leaf.restore(part))
-        return _assemble(self._nested, iter(parts))
+        return _restore(self._nested, self._leaves, y, self._as_bytes)

@@ -135,12 +135,7 @@ class AESCBC(_Symmetric):
         super().__init__(env, key, keep_shape, keep_info)
         if keep_shape:
             self.observation_space = byte_space(*self.transform.shape)
-
-    def observation(self, observation: Any) -> Array:
-        """Encrypt one observation."""
-        if self.transform.detached_iv:
-            return self.transform.encrypt_detached(observation)
-        return self._apply(observation)
+            self._apply = self.transform.encrypt_detached
 
     def _seal(self, observation: Any, info: Info) -> tuple[Array, Info]:
         kept = self._filter.apply(info) if info else {}

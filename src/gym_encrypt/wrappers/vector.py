@@ -44,11 +44,6 @@ def _batch_size(env: VectorEnv) -> int:
     return env.num_envs
 
 
-def _is_dense(finals: Any) -> bool:
-    """ALE gives a whole batch as ``final_obs``. Gymnasium gives objects, with None where no episode ended."""
-    return isinstance(finals, np.ndarray) and finals.dtype != object
-
-
 class VectorTransformWrapper(gym.vector.VectorWrapper):
     """Applies ``transform`` to each batch, and to ``info["final_obs"]``."""
 
@@ -84,12 +79,13 @@ class VectorTransformWrapper(gym.vector.VectorWrapper):
     def _with_finals(self, info: Info, done: Array) -> Info:
         """``info`` with ``final_obs`` transformed, in the form that it came in, and with its mask."""
         finals = info["final_obs"]
-        if _is_dense(finals):
-            # The rows of envs that go on hold whatever was in memory, so they are left as zeros.
+        if isinstance(finals, np.ndarray) and finals.dtype != object:
+            # ALE gives a whole batch. The rows of envs that go on hold stale memory, and are left as zeros.
             ended = np.array(info.get("_final_obs", done), bool)
             space = self.single_observation_space
             converted = np.zeros((self._rows, *(space.shape or ())), space.dtype)
         else:
+            # Gymnasium gives objects, with None where no episode ended.
             ended = np.array([final is not None for final in finals])
             converted = np.empty(self._rows, object)
         indices = ended.nonzero()[0].tolist()
@@ -108,6 +104,7 @@ class VectorCipherWrapper(VectorTransformWrapper):
     def __init__(self, env: VectorEnv, cipher: Cipher, keep_info: Iterable[str]) -> None:
         super().__init__(env, cipher, byte_space(*cipher.shape) if cipher.detached_iv else None)
         self._filter = InfoFilter(keep_info, (self._rows,))
+        self._detaching = cipher if isinstance(cipher, AESCBC) and cipher.detached_iv else None
 
     @property
     def fingerprint(self) -> str:
@@ -129,23 +126,18 @@ class VectorCipherWrapper(VectorTransformWrapper):
 
     def observations(self, observations: Any) -> Array:
         """Encrypt a batch of any length. Final observations come here too, as a batch of their own."""
-        if self.transform.detached_iv:
-            return self._cbc.encrypt_detached(observations)
+        if self._detaching:
+            return self._detaching.encrypt_detached(observations)
         return self.transform(observations)
-
-    @property
-    def _cbc(self) -> AESCBC:
-        assert isinstance(self.transform, AESCBC)
-        return self.transform
 
     def _with_finals(self, info: Info, done: Array) -> Info:
         info = super()._with_finals(info, done)
         ended = info["_final_obs"]
         final_info = self._filter.apply(info.get("final_info", {}))
-        if self.transform.detached_iv:
+        if self._detaching:
             ivs = np.zeros((self._rows, BLOCK), np.uint8)
             if ended.any():
-                ivs[ended] = self._cbc.last_iv
+                ivs[ended] = self._detaching.last_iv
             final_info.update(iv=ivs, _iv=ended)
         return {**info, "final_info": final_info, "_final_info": ended}
 
@@ -156,6 +148,6 @@ class VectorCipherWrapper(VectorTransformWrapper):
             for name in "final_obs", "_final_obs", "final_info", "_final_info":
                 kept[name] = info[name]
         ciphertexts = self.observations(observations)
-        if self.transform.detached_iv:
-            kept.update(iv=self._cbc.last_iv, _iv=np.ones(self._rows, bool))
+        if self._detaching:
+            kept.update(iv=self._detaching.last_iv, _iv=np.ones(self._rows, bool))
         return ciphertexts, kept
