@@ -6,11 +6,11 @@ They hold for MPyC 0.11, which is why the ``fleet`` extra pins that version.
 
 import asyncio
 import logging
-import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 from gym_encrypt.extras import require
 from gym_encrypt.fleet.fixed_point import FRACTION_BITS
@@ -70,7 +70,7 @@ def run_with_mpyc(index: int, count: int, main: Callable[[Any], Coroutine[Any, A
     with ExitStack() as stack, asyncio.Runner() as runner:
         loop = runner.get_loop()
         # The runtime must outlast the loop, whose cancelled tasks still report to it.
-        mpc = stack.enter_context(_current_runtime(index, count))
+        mpc = _install_runtime(index, count, stack)
         task = loop.create_task(main(mpc))
         task.add_done_callback(lambda _: loop.stop())
         # MPyC stops the loop when one of its tasks fails, and the connections must still be closed.
@@ -109,36 +109,27 @@ def is_awaited(exchanger: Any) -> bool:
     return exchanger.peer_pid is None or any(map(asyncio.isfuture, exchanger.buffers.values()))
 
 
-@contextmanager
-def _current_runtime(index: int, count: int) -> Iterator[Any]:
-    """Make a fresh runtime the one that MPyC's modules use."""
+def _install_runtime(index: int, count: int, cleanup: ExitStack) -> Any:
+    """Return a fresh runtime, which MPyC's modules use until ``cleanup`` closes."""
     mpyc = _import_mpyc()
     options = mpyc._get_arg_parser().parse_args(_OPTIONS)
     options.threshold = (count - 1) // 2
     options.sec_param = _MASK_BITS
     runtime = mpyc.runtime.Runtime(index, map(mpyc.runtime.Party, range(count)), options)
     _mask_zero_tests(runtime)
-    modules = mpyc.asyncoro, mpyc.sectypes, mpyc.mpctools
-    previous = [module.runtime for module in modules]
-    for module in modules:
-        module.runtime = runtime
-    try:
-        yield runtime
-    finally:
-        for module, earlier in zip(modules, previous, strict=True):
-            module.runtime = earlier
+    for module in mpyc.asyncoro, mpyc.sectypes, mpyc.mpctools:
+        cleanup.enter_context(patch.object(module, "runtime", runtime))
+    return runtime
 
 
 def _import_mpyc() -> Any:
     """Import MPyC, which would otherwise consume ``sys.argv`` and set the log format and loop policy."""
-    argv = sys.argv
-    sys.argv = ["mpyc", "--no-log", "--no-uvloop"]
     # basicConfig leaves a logger alone if it has a handler.
     guard = logging.NullHandler()
     logging.root.addHandler(guard)
     try:
-        require("mpyc.runtime", "fleet")
+        with patch("sys.argv", ["mpyc", "--no-log", "--no-uvloop"]):
+            require("mpyc.runtime", "fleet")
         return require("mpyc", "fleet")
     finally:
-        sys.argv = argv
         logging.root.removeHandler(guard)
