@@ -80,6 +80,13 @@ def read_masks(masks: Any, space: Space[Any], rows: int = 1) -> Masks | None:
     return values.reshape(rows, options).astype(bool)
 
 
+def check_masks(masks: Masks, space: Space[Any]) -> None:
+    """Refuse masks that leave a choice with no option."""
+    counts = np.array(count_options(space))
+    if counts.size and not np.logical_or.reduceat(masks, counts.cumsum() - counts, axis=1).all():
+        raise ValueError("An action mask forbids every option. Allow one, or end the episode there.")
+
+
 def to_actions(scores: Floats, space: Space[Any], coarse: bool = False, action_masks: Any = None) -> Array:
     """Turn each row of scores into an action.
 
@@ -99,13 +106,12 @@ def to_actions(scores: Floats, space: Space[Any], coarse: bool = False, action_m
     if isinstance(space, Box):
         return _clip(rows, space, coarse)
     if allowed is not None:
+        check_masks(allowed, space)
         rows = np.where(allowed, rows, -np.inf)
     ends = np.cumsum(count_options(space))
     best = np.empty((len(rows), len(ends)), space.dtype)
     start = 0
     for choice, end in enumerate(ends):
-        if allowed is not None and not allowed[:, start:end].any(axis=1).all():
-            raise ValueError("An action mask forbids every option. Allow one, or end the episode there.")
         best[:, choice] = rows[:, start:end].argmax(axis=1)
         start = end
     actions: Array = best.reshape(scores.shape[:-1] + (space.shape or ())) + getattr(space, "start", 0)

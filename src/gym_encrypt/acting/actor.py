@@ -73,7 +73,14 @@ class Actor:
         bound = features.bound if features else bound
         noise = self._cipher.max_error if self._cipher else 0.0
         self._request = Request(
-            task, self.action_space, bound, backend, None if env_key else own_key, env_key, noise
+            task,
+            self.action_space,
+            bound,
+            backend,
+            None if env_key else own_key,
+            env_key,
+            noise,
+            self._rows.shape,
         )
         if features:
             self._request.check_scale(features.deviation)
@@ -148,6 +155,13 @@ class Actor:
 
         actions = self._ask(act)
         return actions[0] if single else actions, state
+
+    def prepare(self, actions: int) -> None:
+        """Wait until an exported policy has the masks for so many actions, as far as its memory limit allows.
+
+        It prepares them in the background anyway. Call this before a run of actions that must not wait.
+        """
+        self._ask(lambda client: client.prepare(actions))
 
     def close(self) -> None:
         """Hang up. A later call connects again."""

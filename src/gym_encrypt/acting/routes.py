@@ -31,6 +31,7 @@ class Request:
         backend: The binding of SEAL.
         key: The key that the owner wants used, if any.
         env_key: The key under which the env's observations come, if they are encrypted.
+        shape: The shape of an observation.
         env_noise: The most that an observation is off after decryption with that key.
     """
 
@@ -41,6 +42,7 @@ class Request:
     key: LatticeKey | None = None
     env_key: LatticeKey | None = None
     env_noise: float = 0.0
+    shape: tuple[int, ...] = ()
 
     def check_scale(self, deviations: Floats) -> None:
         """Refuse features that vary so little that the env's own encryption has drowned them."""
@@ -67,6 +69,9 @@ class Client:
     def act_on_ciphertext(self, ciphertext: Array, masks: Masks | None) -> Array | None:
         """The actions for one observation under the env's key, if it can be sent as it is."""
         return None
+
+    def prepare(self, actions: int) -> None:
+        """Do now what can be done ahead of so many actions."""
 
     def close(self) -> None:
         """Stop any work in the background."""
@@ -101,7 +106,7 @@ def service_for(policy: Policy, backend: BackendName) -> Service:
     for route in routes().values():
         if isinstance(policy, route.policy_type):
             return route.service(policy, backend)
-    raise TypeError(f"A {type(policy).__name__} cannot be served as it is. Pass it to he.distill first.")
+    raise TypeError(f"A {type(policy).__name__} cannot be served as it is. Pass it to he.export first.")
 
 
 def load_policy(path: StrPath) -> Policy:
@@ -111,4 +116,7 @@ def load_policy(path: StrPath) -> Policy:
         if kind == route.policy_type.file_kind:
             policy: Policy = route.policy_type.load(path)
             return policy
-    raise FormatError(f"{path} is not a policy of gym-encrypt. Pass a file from train or distill.")
+    raise FormatError(
+        f"{path} is not a policy of gym-encrypt. If it is a trained model, convert it first with "
+        f"`gym-encrypt export {path} ENV_ID --out policy.bin`."
+    )

@@ -29,8 +29,10 @@ class Rows:
     def __init__(self, space: spaces.Space[Any]) -> None:
         self._space = space
         self._flatten = None if isinstance(space, spaces.Box) else FlattenParts(space)
-        self._shape = (self._flatten.space if self._flatten else space).shape or ()
-        self.size = math.prod(self._shape)
+        self.space: Any = self._flatten.space if self._flatten else space
+        """The Box of one observation, flattened unless it was a Box."""
+        self.shape: tuple[int, ...] = self.space.shape or ()
+        self.size = math.prod(self.shape)
 
     def __call__(self, observations: Sequence[Any]) -> Floats:
         """One row for each observation."""
@@ -41,8 +43,8 @@ class Rows:
     def read(self, observation: Any) -> tuple[Floats, bool]:
         """The rows of one observation or of a vector env's batch, and whether it was one."""
         if not self._flatten:
-            values = conform(observation, self._shape, np.dtype(np.float64), "The policy")
-            return as_rows(values, self.size), values.shape == self._shape
+            values = conform(observation, self.shape, np.dtype(np.float64), "The policy")
+            return as_rows(values, self.size), values.shape == self.shape
         count = _count(self._space, observation)
         if count is None:
             return self([observation]), True

@@ -40,7 +40,7 @@ class Survey(NamedTuple):
     threshold: float | None
 
 
-class _RandomAgent:
+class RandomAgent:
     """Takes allowed actions at random, the same ones every time, and keeps what it sees."""
 
     def __init__(self, space: gym.Space[Any]) -> None:
@@ -93,7 +93,7 @@ def episode_limit(env: Env) -> float:
     """The steps after which an episode counts as endless. If the env does not say, random play tells."""
     if has_time_limit(env):
         return math.inf
-    played = play([env], [0], _RandomAgent(env.action_space).wander, _LONGEST_EPISODE)
+    played = play([env], [0], RandomAgent(env.action_space).wander, _LONGEST_EPISODE)
     return ENDLESS_STEPS if played.cut else max(ENDLESS_STEPS, 2 * played.steps)
 
 
@@ -102,7 +102,7 @@ def survey(env: Env) -> Survey:
     layers = layers_of(env)
     wrappers = layers[:-1]
     same_rewards = not any(isinstance(layer, gym.RewardWrapper) for layer in wrappers)
-    agent = _RandomAgent(env.action_space)
+    agent = RandomAgent(env.action_space)
     # The meter sits under all wrappers, where the rewards are still those that the threshold is for.
     meter = _RewardMeter(layers[-1])
     if wrappers:

@@ -28,13 +28,14 @@ def normaliser_of(model: Any) -> Any:
 class Teacher:
     """Calls a model's ``predict``, or a function, with those of state and masks that it takes."""
 
-    def __init__(self, agent: Any, action_space: Space[Any]) -> None:
+    def __init__(self, agent: Any, action_space: Space[Any], normaliser: Any = None) -> None:
         self._is_model = hasattr(agent, "predict")
         self._function = agent.predict if self._is_model else agent
         if not callable(self._function):
             raise TypeError(f"The teacher must have predict or be callable, but is a {type(agent).__name__}.")
         self._takes = inspect.signature(self._function).parameters
-        self._normaliser = normaliser_of(agent)
+        self._normaliser = normaliser or normaliser_of(agent)
+        self.takes_masks = "action_masks" in self._takes
         self._space = action_space
         self.start_episode()
 

@@ -7,6 +7,8 @@ from gym_encrypt.acting.polynomial.distillation import DistillationReport, Disti
 from gym_encrypt.acting.polynomial.encrypted import EncryptedPolicy
 from gym_encrypt.acting.polynomial.keys import HEKey, HEPublicKey
 from gym_encrypt.acting.polynomial.policy import PolynomialPolicy
+from gym_encrypt.acting.shares.exporter import export
+from gym_encrypt.acting.shares.policy import ExportedPolicy, ExportReport
 from gym_encrypt.training.curve import Point
 from gym_encrypt.training.evolution.local import Result, train
 from gym_encrypt.training.evolution.options import Options
@@ -15,6 +17,8 @@ __all__ = [
     "DistillationReport",
     "DistilledPolicy",
     "EncryptedPolicy",
+    "ExportReport",
+    "ExportedPolicy",
     "FeatureMap",
     "HEKey",
     "HEPublicKey",
@@ -24,6 +28,7 @@ __all__ = [
     "PolynomialPolicy",
     "Result",
     "distill",
+    "export",
     "feature_env",
     "to_actions",
     "train",

@@ -130,6 +130,21 @@ class Link:
             if isinstance(message, kinds):
                 return message
 
+    def follow(self, turns: Turns[T]) -> T:
+        """Run a part of the owner's side that is written as a provider's is, so that both can share its code."""
+        try:
+            turn = next(turns)
+            while True:
+                if isinstance(turn, _Request):
+                    turn = turns.send(self.receive(*turn.kinds))
+                else:
+                    assert isinstance(turn, Message)
+                    self.send(turn)
+                    turn = next(turns)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+
     def expect_service(self, *names: str) -> str:
         """Read the provider's welcome, which must offer one of ``names``, and return that name."""
         welcome = self.receive(Welcome)
