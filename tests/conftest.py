@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
+from remote.wire import Command
 
 from gym_encrypt.cli import main
 
@@ -47,3 +48,16 @@ def cli(capsys, tmp_path, monkeypatch):
         return json.loads(printed.out) if "--json" in line else printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    started = []
+
+    def start(line):
+        started.append(Command(line, tmp_path))
+        return started[-1]
+
+    yield start
+    for command in started:
+        command.stop()

@@ -7,7 +7,7 @@ import gymnasium as gym
 import typer
 
 from gym_encrypt import __version__
-from gym_encrypt.cli import audit, bench, files, network, training
+from gym_encrypt.cli import audit, bench, export, files, network, training
 
 # Rich tracebacks can print local variables, and so keys.
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     files.keygen,
     files.show,
     training.train,
+    export.export,
     network.serve,
     network.connect,
     bench.bench,

@@ -7,6 +7,7 @@ until one digit is left.
 """
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -29,7 +30,7 @@ def top_bits(party: Party, shares: Words, bits: int) -> Words:
     return np.floor(shares * (factor if party.is_owner else -factor)).astype(np.int64)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _cheapest(bits: int, count: int, uses: int) -> tuple[float, tuple[tuple[int, int], ...]]:
     """The cost in terms, and the (width, number) of the digits in each step. The last has ``uses`` products."""
     options: list[tuple[float, tuple[tuple[int, int], ...]]] = []
@@ -42,18 +43,45 @@ def _cheapest(bits: int, count: int, uses: int) -> tuple[float, tuple[tuple[int,
     return min(options)
 
 
-@functools.cache
-def _table(is_owner: bool, width: int, digits: int, next_bits: int | None) -> Words:
-    """A party's vector for each value of its sign bit and of each digit."""
-    values = np.arange(2**width)
-    if is_owner:
-        table = np.tile(np.eye(2**width, dtype=np.int64), (digits, 1))
-    else:
-        scale = 1 if next_bits is None else PRIME / 2 ** (next_bits + 1)
-        weights = whole(scale * 2.0 ** np.arange(digits))
-        table = np.kron(weights[:, None], np.sign(values - values[:, None]))
-    # If one party's sign bit is set, the difference wraps round and its sign turns.
-    return np.concatenate([table, -table])
+class _Digits:
+    """One step: it turns a party's number into a vector with ``2**width`` terms for each digit.
+
+    Attributes:
+        bits: How many bits it reads below the sign bit.
+    """
+
+    def __init__(self, is_owner: bool, width: int, digits: int, scale: float) -> None:
+        self.bits = width * digits
+        values = np.arange(2**width)
+        if is_owner:
+            table = np.tile(np.eye(2**width, dtype=np.int64), (digits, 1))
+        else:
+            weights = whole(scale * 2.0 ** np.arange(digits))
+            table = np.kron(weights[:, None], np.sign(values - values[:, None]))
+        # If one party's sign bit is set, the difference wraps round and its sign turns.
+        self._table = np.concatenate([table, -table])
+        self._shifts = width * np.arange(digits)[:, None]
+        self._first_rows = 2**width * np.arange(digits)[:, None]
+        self._largest_digit = 2**width - 1
+
+    def vectors(self, numbers: Words) -> Words:
+        """A vector for each number."""
+        # NumPy is quickest along a long last axis, so the digits come first until the table is read.
+        flat = numbers.ravel()
+        rows = (flat >> self._shifts & self._largest_digit) + self._first_rows
+        rows += (flat >> self.bits & 1) * (len(self._table) // 2)
+        vectors: Words = self._table.take(rows.T, axis=0)
+        return vectors.reshape(*numbers.shape, -1)
+
+
+@functools.lru_cache(maxsize=256)
+def _steps(is_owner: bool, bits: int, count: int, uses: int) -> list[_Digits]:
+    steps: list[_Digits] = []
+    for width, digits in reversed(_cheapest(bits, count, uses)[1]):
+        # Each sum lands on the top bits that the next step reads.
+        scale = PRIME / 2 ** (steps[0].bits + 1) if steps else 1
+        steps.insert(0, _Digits(is_owner, width, digits, scale))
+    return steps
 
 
 class Comparison:
@@ -64,24 +92,15 @@ class Comparison:
         bits: The least number of bits below the sign bit.
         count: How many values are compared at once. Few are compared in fewer steps, of more terms.
         uses: In how many inner products the caller uses the last vector.
+
+    Attributes:
+        bits: How many top bits to pass to :meth:`narrow`.
     """
 
     def __init__(self, party: Party, bits: int, count: int, uses: int) -> None:
         self._party = party
-        self._steps = _cheapest(bits, min(count, _TERMS_PER_EXCHANGE), uses)[1]
-        self._bits = [width * digits for width, digits in self._steps]
-        self.bits = self._bits[0] + 1
-        """How many top bits to pass to :meth:`narrow`."""
-
-    def _vectors(self, numbers: Words, step: int) -> Words:
-        width, digits = self._steps[step]
-        next_bits = self._bits[step + 1] if digits > 1 else None
-        places = np.arange(digits)
-        signs = (numbers[..., None] >> self._bits[step] & 1) * digits
-        rows = (signs + places << width) + (numbers[..., None] >> places * width & 2**width - 1)
-        table = _table(self._party.is_owner, width, digits, next_bits)
-        vectors: Words = table.take(rows, axis=0)
-        return vectors.reshape(*numbers.shape, -1)
+        self._steps = _steps(party.is_owner, bits, min(count, _TERMS_PER_EXCHANGE), uses)
+        self.bits = self._steps[0].bits + 1
 
     def narrow(self, numbers: Words, *extra: Words) -> Turns[tuple[Words, list[Words]]]:
         """Vectors of -1, 0 and 1 whose inner products are the signs of the differences of ``numbers``.
@@ -89,9 +108,9 @@ class Comparison:
         ``extra`` are other vectors, whose products travel with the first step and are returned too.
         """
         results: list[Words] = []
-        for step, next_bits in enumerate(self._bits[1:]):
-            sums, *others = yield from self._party.dot(self._vectors(numbers, step), *extra)
-            numbers = top_bits(self._party, sums, next_bits + 1)
+        for step, following in itertools.pairwise(self._steps):
+            sums, *others = yield from self._party.dot(step.vectors(numbers), *extra)
+            numbers = top_bits(self._party, sums, following.bits + 1)
             results += others
             extra = ()
-        return self._vectors(numbers, len(self._steps) - 1), results
+        return self._steps[-1].vectors(numbers), results

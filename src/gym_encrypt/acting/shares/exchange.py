@@ -50,8 +50,8 @@ class Exchange:
 
     def take(self, message: Masked) -> Turns[None]:
         """Read ``message``, and those that belong with it."""
-        data = bytearray(message.words)
-        while message.more and len(data) <= self._most_bytes:
+        data = bytearray(message.words) if message.more else message.words
+        while message.more and message.words and len(data) <= self._most_bytes:
             message = yield from receive(Masked)
             data += message.words
         if len(data) % 8 or len(data) > self._most_bytes or message.rows != self._rows:

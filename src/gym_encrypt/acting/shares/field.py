@@ -27,9 +27,15 @@ def multiply(x: Words, y: Words, product: Callable[..., Words] = np.multiply) ->
 
     The integers give the last 64 bits exactly, and the floats tell how many primes to take off.
     """
-    primes = product(x.astype(np.float64), y.astype(np.float64)) / PRIME
+    primes = product(x.astype(np.float64), y.astype(np.float64)) * (1 / PRIME)
     near: Words = product(x, y) - primes.astype(np.int64) * PRIME
     return near
+
+
+def add_up(x: Words) -> Words:
+    """The sums along the last axis. On a short one this is several times faster than ``sum``."""
+    sums: Words = np.einsum("...i->...", x)
+    return sums
 
 
 def whole(x: NDArray[np.float64]) -> Words:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
+from msgspec.structs import replace
 
 from gym_encrypt.acting.actions import count_options
 from gym_encrypt.acting.shares.field import LIMIT, Words, whole
 from gym_encrypt.acting.shares.graph import Graph, Node
 from gym_encrypt.acting.shares.network import BOX_SCALE, Weights
-from gym_encrypt.acting.shares.operations import QUARTER, SQUARE_BITS, TANH_INPUT, TANH_OUTPUT, TANH_RANGE
-from gym_encrypt.acting.shares.plan import INPUT_BITS, Activation, Bounds, Layer, Plan, Step
+from gym_encrypt.acting.shares.operations import QUARTER, SQUARE_BITS, TANH_BITS, tanh_scale, tanh_unit
+from gym_encrypt.acting.shares.plan import INPUT_BITS, TANH_REACHES, Activation, Bounds, Layer, Plan, Step
 from gym_encrypt.errors import RangeError
 from gym_encrypt.transforms import Floats
 
@@ -90,7 +91,15 @@ class Converter:
             compare_bits += 5
         if activation in ("box", "wide tanh"):
             value_bits = _CLIPPED_BITS
-        return Step(node.kind, activation, node.shape[1], min(compare_bits, 38), value_bits, node.slope)
+        return Step(
+            node.kind,
+            activation,
+            node.shape[1],
+            min(compare_bits, 38),
+            value_bits,
+            node.slope,
+            fine=more_value_bits > 0,
+        )
 
     def _store(self, node: Node, unit: Any, low: Any, high: Any) -> None:
         for store, values in (self._unit, unit), (self._low, low), (self._high, high):
@@ -108,7 +117,7 @@ class Converter:
             )
             return step, Weights(_NONE, _NONE, _NONE, _NONE)
         # The source's values have as many bits as this step's, or tanh's, and a little more for their errors.
-        bits = max(step.value_bits, int(TANH_OUTPUT).bit_length())
+        bits = max(step.value_bits, TANH_BITS + 1)
         step = Step("max", "none", 1, step.compare_bits + bits - step.value_bits + 2, bits)
         rounds = (cells.shape[1] - 1).bit_length()
         error = rounds * (2.0 ** (bits + 3 - step.compare_bits) + 2**bits * 1e-3 + 2)
@@ -160,10 +169,11 @@ class Converter:
         reach = abs(np.array(self._interval(node, matrix, bias))).max(axis=(0, 1))
         # Rounding a weight moves its product by half of its input at most.
         rounding = np.maximum(-self._low, self._high)[node.inputs.cells].sum(axis=1).max() / 2 + 1
-        activation = node.activation
-        if activation == "tanh" and reach.max() + rounding / TANH_INPUT > TANH_RANGE:
-            activation = "wide tanh"
-        step = self._step(node, activation)
+        step = self._step(node, node.activation)
+        if node.activation == "tanh":
+            fitting = [each for each in TANH_REACHES if reach.max() + rounding / tanh_scale(each) <= each]
+            step = replace(step, reach=fitting[0]) if fitting else self._step(node, "wide tanh")
+        activation = step.activation
         edge = {"clip": 1.0, "box": 1.0, "wide tanh": _TANH_EDGE}.get(activation, 0.0)
         limit = LIMIT / 2 if activation == "choice" else LIMIT
         if rounding > limit / 2:
@@ -172,10 +182,12 @@ class Converter:
         scale = (limit - rounding) / np.where(reach > 0, reach, 1)
         gain = np.ones(len(scale))
         if activation == "tanh":
-            scale = gain * TANH_INPUT
+            scale = gain * tanh_scale(step.reach)
         elif activation in ("box", "wide tanh"):
             # What follows needs a public scale, which a whole gain must give exactly.
-            wanted = (BOX_SCALE if activation == "box" else TANH_INPUT) * QUARTER / 2**_CLIPPED_BITS
+            wanted = (
+                (BOX_SCALE if activation == "box" else tanh_scale(step.reach)) * QUARTER / 2**_CLIPPED_BITS
+            )
             gain = np.ceil(wanted / scale)
             scale = wanted / gain
             if (QUARTER / scale).max() * 2.0 ** (2 - step.compare_bits) > (
@@ -216,7 +228,8 @@ class Converter:
                 self._store(node, 1 / ((scale * narrowing) ** 2 * 2 * factor), -2, most + 2)
             case "tanh" | "wide tanh":
                 least, most = np.tanh([low / scale, high / scale])
-                self._store(node, 1 / TANH_OUTPUT, (least - 0.01) * TANH_OUTPUT, (most + 0.01) * TANH_OUTPUT)
+                unit = tanh_unit(step.fine)
+                self._store(node, unit, (least - 0.01) / unit, (most + 0.01) / unit)
 
 
 def _for_each_cell(node: Node, values: Floats) -> Words:

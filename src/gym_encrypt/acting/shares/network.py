@@ -46,8 +46,8 @@ class Pass:
         self._weights = weights
         self._counts = np.array(count_options(action_space), np.int64)
         # Each choice's scores in a row, with its last repeated up to the longest.
-        options = np.minimum(np.arange(self._counts.max(initial=2)), self._counts[:, None] - 1)
-        self._choices = (self._counts.cumsum() - self._counts)[:, None] + options
+        self._options = np.minimum(np.arange(self._counts.max(initial=2)), self._counts[:, None] - 1)
+        self._choices = (self._counts.cumsum() - self._counts)[:, None] + self._options
 
     def __call__(self, features: Words, masks: Masks | None = None) -> Turns[Words]:
         """Go from shares of the features to what is opened. The provider's shares of them are 0."""
@@ -66,7 +66,9 @@ class Pass:
         if masks is not None:
             # Scores are under an eighth of the prime, so this puts a forbidden option below all others.
             z = z - ~masks * operations.QUARTER
-        best = yield from operations.best_index(party, z[:, self._choices], layer.step.compare_bits)
+        best = yield from operations.best_place(
+            party, z[:, self._choices], self._options, layer.step.compare_bits
+        )
         return (yield from party.open(best, 1))
 
     def _combine(self, layer: Layer, x: Words, weights: Weights | None) -> Turns[Words]:
@@ -101,7 +103,7 @@ class Pass:
             case "square":
                 return (yield from operations.square(party, z, step.value_bits))
             case "tanh" | "wide tanh":
-                return (yield from operations.tanh(party, z))
+                return (yield from operations.tanh(party, z, step.reach, step.fine))
         return z
 
     def actions(self, opened: Words) -> Array:

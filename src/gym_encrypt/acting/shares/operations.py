@@ -6,24 +6,19 @@ import math
 import numpy as np
 
 from gym_encrypt.acting.shares.comparison import Comparison, top_bits
-from gym_encrypt.acting.shares.field import PRIME, Words, multiply, reduce, whole
+from gym_encrypt.acting.shares.field import PRIME, Words, add_up, multiply, reduce, whole
 from gym_encrypt.acting.shares.plan import GROUP
 from gym_encrypt.acting.shares.secrecy import Party
 from gym_encrypt.protocol import Turns
+from gym_encrypt.transforms import Floats
 
 QUARTER = PRIME // 4
 SQUARE_BITS = 22
 
-# tanh, continued as a wave whose period is the prime, is a sum of sines (Zheng et al., ACSAC 2023). The sine of
-# a sum is an inner product of what each party knows. Up to TANH_RANGE it is right to about 3e-4.
-TANH_RANGE = 25.0
-_HALF_PERIOD = 30.0
-TANH_INPUT = PRIME / (2 * _HALF_PERIOD)
-_OWNER_SCALE = 2.0**12
-_PROVIDER_SCALE = 2.0**14
-TANH_OUTPUT = _OWNER_SCALE * _PROVIDER_SCALE
-_HARMONICS = np.arange(1, 56, 2)
-_AMPLITUDES = 2 * np.pi / _HALF_PERIOD / np.sinh(np.pi**2 * _HARMONICS / (2 * _HALF_PERIOD))
+TANH_BITS = 26
+_FINE_TANH_BITS = 21
+# So far beyond tanh's range, the wave that stands for it turns round.
+_TANH_MARGIN = 5
 
 _LARGEST_GROUP = 6
 
@@ -96,18 +91,41 @@ def clip(
     return difference
 
 
-def tanh(party: Party, z: Words) -> Turns[Words]:
-    """tanh of values at the scale ``TANH_INPUT``, at the scale ``TANH_OUTPUT``."""
-    first = np.exp(z * (2j * np.pi / PRIME))
-    waves = np.empty((*z.shape, len(_HARMONICS)), complex)
+def tanh_scale(reach: int) -> float:
+    """The scale at which a tanh for values up to ``reach`` takes them."""
+    return PRIME / (2 * (reach + _TANH_MARGIN))
+
+
+@functools.cache
+def _amplitudes(reach: int, fine: bool) -> Floats:
+    """The roots of those of the odd harmonics, up to where the rest add up to about 1e-4, or 3e-6."""
+    half_period = reach + _TANH_MARGIN
+    harmonics = 1 + 2 * np.arange(2 * round(half_period * (0.66 if fine else 0.47)))
+    amplitudes = 2 * np.pi / half_period / np.sinh(np.pi**2 * harmonics / (2 * half_period))
+    return np.sqrt(amplitudes * (QUARTER / 2 if fine else 2**TANH_BITS))
+
+
+def tanh_unit(fine: bool) -> float:
+    """What 1 stands for in the result of :func:`tanh`. A fine one leaves more bits to the next weights."""
+    return 2.0 ** -(_FINE_TANH_BITS if fine else TANH_BITS)
+
+
+def tanh(party: Party, z: Words, reach: int, fine: bool) -> Turns[Words]:
+    """tanh, right to about 2e-4. If it is ``fine``, that is 1e-5 for one more exchange.
+
+    Continued as a wave whose period is the prime, tanh is a sum of sines (Zheng et al., ACSAC 2023). And
+    sin(a + b) = sin a cos b + cos a sin b is an inner product of what each party knows.
+    """
+    amplitudes = _amplitudes(reach, fine)
+    # Turning the other way from a quarter turn swaps the provider's sines and cosines.
+    first = np.exp(z * (2j if party.is_owner else -2j) * (np.pi / PRIME))
+    waves = np.empty((*z.shape, len(amplitudes)), complex)
     waves[...] = (first * first)[..., None]
-    # sin(a + b) = sin a cos b + cos a sin b. A factor of i swaps the provider's two parts.
-    waves[..., 0] = first * _OWNER_SCALE if party.is_owner else first * -1j * _PROVIDER_SCALE
+    waves[..., 0] = first if party.is_owner else first * 1j
     np.cumprod(waves, axis=-1, out=waves)
-    if not party.is_owner:
-        waves = waves.conj() * _AMPLITUDES
+    waves *= amplitudes
     (result,) = yield from party.dot(whole(waves.view(np.float64)))
-    return result
+    return (yield from rescale(party, result, _FINE_TANH_BITS + 1)) if fine else result
 
 
 def _products(party: Party, x: Words, y: Words) -> Turns[Words]:
@@ -164,18 +182,16 @@ def _pairings(size: int) -> tuple[Words, Words, Words]:
     return first, second, members[second] - members[first]
 
 
-def best_index(party: Party, scores: Words, bits: int) -> Turns[Words]:
-    """The place of the best of each row of scores, whose differences are under half the prime."""
-    places = np.broadcast_to(np.arange(scores.shape[-1]) * party.is_owner, scores.shape)
+def best_place(party: Party, scores: Words, places: Words, bits: int) -> Turns[Words]:
+    """The one of the public ``places`` that has the best score in each row. Gaps are under half the prime."""
     if scores.shape[-1] <= _LARGEST_GROUP:
-        winners = yield from _winners(party, scores, bits)
-        return winners @ np.arange(scores.shape[-1])
+        return add_up((yield from _winners(party, scores, bits)) * places)
     # The winners of groups of four go on, with their places. The last group is filled up with copies.
-    entrants = np.stack([scores, places])
+    entrants = np.stack(np.broadcast_arrays(scores, places * party.is_owner))
     while entrants.shape[-1] > 1:
         count = entrants.shape[-1]
         size = count if count <= _LARGEST_GROUP else 4
         groups = entrants[..., np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)]
         winners = yield from _winners(party, groups[0], bits)
-        entrants = reduce((yield from _products(party, winners, groups)).sum(axis=-1))
+        entrants = reduce(add_up((yield from _products(party, winners, groups))))
     return entrants[1, ..., 0]

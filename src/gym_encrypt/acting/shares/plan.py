@@ -28,6 +28,7 @@ GROUP = 4
 """Inner products are prepared in pieces of this many terms."""
 
 INPUT_BITS = 22
+TANH_REACHES = 25, 35, 50, 100
 MAX_CELLS = 1 << 21
 MAX_FAN_IN = 1 << 15
 MAX_WEIGHTS = 1 << 22
@@ -48,14 +49,18 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         compare_bits: How many bits of a value decide its sign.
         value_bits: How many bits the activation's results have.
         slope: A ReLU's slope below 0.
+        reach: Up to where a tanh is right. Its cost grows with that, and a wide tanh clips its input first.
+        fine: Whether a tanh takes more terms, and one more exchange, for more digits.
     """
 
     kind: Kind
     activation: Activation
     outputs: Annotated[int, msgspec.Meta(ge=1, le=MAX_CELLS)] = 1
-    compare_bits: Annotated[int, msgspec.Meta(ge=2, le=40)] = 2
+    compare_bits: Annotated[int, msgspec.Meta(ge=8, le=44)] = 8
     value_bits: Annotated[int, msgspec.Meta(ge=2, le=36)] = 2
     slope: Annotated[float, msgspec.Meta(ge=-1, le=1)] = 0.0
+    reach: Annotated[int, msgspec.Meta(ge=1, le=TANH_REACHES[-1])] = TANH_REACHES[0]
+    fine: bool = False
 
 
 class Layer:

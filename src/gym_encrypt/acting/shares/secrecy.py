@@ -41,7 +41,7 @@ from typing import Any
 import numpy as np
 
 from gym_encrypt.acting.shares.exchange import Exchange
-from gym_encrypt.acting.shares.field import PRIME, Words, multiply, reduce
+from gym_encrypt.acting.shares.field import PRIME, Words, add_up, multiply, reduce
 from gym_encrypt.acting.shares.plan import GROUP, Layer, Plan
 from gym_encrypt.acting.shares.tiles import SLOTS
 from gym_encrypt.errors import FormatError, ProtocolError
@@ -94,13 +94,12 @@ class _Stock:
             raise ProtocolError("Too few masks are prepared, or they belong to another process.")
         self.rows -= count
         taken = []
-        while count:
-            block = self._blocks.popleft()
-            if len(block) > count:
-                self._blocks.appendleft(block[count:])
-            taken.append(block[:count])
-            count -= len(taken[-1])
-        return taken[0] if len(taken) == 1 else np.concatenate(taken)
+        while count > len(self._blocks[0]):
+            count -= len(self._blocks[0])
+            taken.append(self._blocks.popleft())
+        last = self._blocks[0][:count]
+        self._blocks[0] = self._blocks[0][count:]
+        return np.concatenate([*taken, last]) if taken else last
 
     def __reduce__(self) -> Any:
         raise TypeError("Masks serve once, so they cannot be copied or pickled.")
@@ -136,7 +135,7 @@ class Party:
         results = []
         for own, mask in zip(vectors, masks, strict=True):
             theirs = yield from self.exchange.receive(own.shape)
-            prepared = self.dot_shares.take(own.size // GROUP).reshape(*own.shape[:-1], -1).sum(axis=-1)
+            prepared = add_up(self.dot_shares.take(own.size // GROUP).reshape(*own.shape[:-1], -1))
             # v(w - b) + (v - a)b + ab = vw
             results.append(reduce(multiply(own if self.is_owner else mask, theirs, np.vecdot) + prepared))
         return results
