@@ -25,13 +25,13 @@ import gymnasium as gym
 import numpy as np
 
 from gym_encrypt import he, remote
+from gym_encrypt.acting.routes import load_policy
 from gym_encrypt.benchmark.timing import hardware
+from gym_encrypt.cli.export import load_model
 
 
 def provide(path: Path, pipe: Any) -> None:
     """Serve a policy, and tell this process's CPU time whenever asked."""
-    from gym_encrypt.acting.routes import load_policy
-
     with remote.PolicyServer(load_policy(path), port=0) as server:
         pipe.send(server.url)
         while pipe.recv():
@@ -132,9 +132,7 @@ def time_spu(python: str, model: Path, batches: Any, folder: Path) -> dict[str, 
     """SPU's CPU milliseconds for one action, with each kind of oblivious transfer, and its setup left out."""
     import torch
 
-    from gym_encrypt.cli.export import _load_model
-
-    policy = _load_model(model, None).policy
+    policy = load_model(model, None).policy
     if hasattr(policy, "mlp_extractor"):
         modules = [*policy.mlp_extractor.policy_net, policy.action_net]
     else:

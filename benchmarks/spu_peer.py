@@ -3,7 +3,8 @@
     python spu_peer.py JOB.npz YACL_Ferret
 
 The job holds each layer's matrix and bias, the activation, the kind of action and some batches. Two processes
-then act on loopback, with the named kind of oblivious transfer. It prints the CPU milliseconds of both for each batch, the first left out.
+then act on loopback, with the named kind of oblivious transfer. It prints the CPU milliseconds of both
+for each batch, the first left out.
 """
 
 import json

@@ -6,7 +6,7 @@ import pytest
 from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["README", "quickstart", "acting", "training", "deployment", "leakage", "timings"]
+RUNNABLE = ["README", "quickstart", "serving", "acting", "training", "deployment", "leakage", "timings"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What each party sees. Each test is run again with the mask that it guards taken away, and must then fail."""
+"""What each party sees. Each test runs again without the mask that it guards, and must then fail."""
 
 import contextlib
 import copy

@@ -33,7 +33,8 @@ def _algorithm_of(path: Path) -> str:
     return _ALGORITHMS.get(rest.partition(".")[0], "PPO")
 
 
-def _load_model(path: Path, algorithm: str | None) -> Any:
+def load_model(path: Path, algorithm: str | None) -> Any:
+    """Read a polynomial policy, or a model with the loader of Stable-Baselines3."""
     if container.kind_of(path) is not None:
         return he.PolynomialPolicy.load(path)
     algorithm = (algorithm or _algorithm_of(path)).upper()
@@ -46,7 +47,7 @@ def export(
     model: Annotated[
         Path,
         typer.Argument(
-            help="A Stable-Baselines3 model or a polynomial policy. Loading a model runs its code, so use your own."
+            help="A Stable-Baselines3 model or a polynomial policy. Loading a model runs its code."
         ),
     ],
     env_id: EnvId,
@@ -68,7 +69,7 @@ def export(
 ) -> None:
     """Turn a trained model into a policy that is served without either side seeing the other's secret."""
     check_folder(out)
-    loaded = _load_model(model, algorithm)
+    loaded = load_model(model, algorithm)
     with make_raw(env_id, **env_keywords(env_id, env_kwarg)) as raw, console(stderr=True).status("Exporting"):
         env: Any = as_features(raw) if features else raw
         feature_map = he.FeatureMap.load(features, env) if features else None

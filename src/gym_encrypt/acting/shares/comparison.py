@@ -32,7 +32,7 @@ def top_bits(party: Party, shares: Words, bits: int) -> Words:
 
 @functools.lru_cache(maxsize=4096)
 def _cheapest(bits: int, count: int, uses: int) -> tuple[float, tuple[tuple[int, int], ...]]:
-    """The cost in terms, and the (width, number) of the digits in each step. The last has ``uses`` products."""
+    """The cost in terms, and each step's digits as (width, number). The last has ``uses`` products."""
     options: list[tuple[float, tuple[tuple[int, int], ...]]] = []
     if bits <= _WIDEST_DIGIT:
         options.append((uses * 2.0**bits, ((bits, 1),)))

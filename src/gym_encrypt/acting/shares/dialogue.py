@@ -152,7 +152,7 @@ class SharesClient(Client):
                 pass
 
     def _talk(self, turns: Turns[T]) -> T:
-        """Run a part of the dialogue. Once one has failed, the stocks are out of step and never serve again."""
+        """Run a part of the dialogue. After a failure the stocks are out of step, and never serve again."""
         if self._failure:
             raise self._failure
         try:
@@ -162,7 +162,7 @@ class SharesClient(Client):
             raise
 
     def _prepare_step(self, rows: int, batches: int) -> bool:
-        """Prepare one block that some ``batches`` of ``rows`` still lack, and return whether there was one."""
+        """Prepare one block that ``batches`` of ``rows`` still lack, and return whether there was one."""
         for number, layer in enumerate(self._party.plan.matrix_layers):
             if self._party.layer_shares[layer].rows < rows * batches:
                 self._talk(_announced(Prepare(number), self._preparation.layer(layer)))

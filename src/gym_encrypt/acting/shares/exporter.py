@@ -73,7 +73,7 @@ def _features_with_shared_weights(graph: Graph) -> list[Array]:
 
 
 def _regret(actions: Array, scores: Floats, wanted: Array, space: Space[Any]) -> Floats:
-    """For each row, how much ``actions`` differ from ``wanted``, as a share of the range or of the usual gap."""
+    """For each row, how far ``actions`` are from ``wanted``, as a share of the range or the usual gap."""
     actions, wanted = (np.reshape(each, (len(scores), -1)) for each in (actions, wanted))
     if isinstance(space, Box):
         # A whole action may round either way.
@@ -136,8 +136,8 @@ def export(
 
     Args:
         model: A Stable-Baselines3 PPO, A2C, DQN, SAC or TD3 model; a ``PolynomialPolicy``; or a
-            ``torch.nn.Module`` that gives scores or a Box action, or has CleanRL's ``get_action_and_value`` or
-            ``get_action``. It is left as it is.
+            ``torch.nn.Module`` that gives scores or a Box action, or has CleanRL's ``get_action_and_value``
+            or ``get_action``. It is left as it is.
         env: The model's env, its id, or a Stable-Baselines3 ``VecEnv``. It is played with the model's actions
             and with random ones, so pass a simulator.
         features: The feature map, if private training made the model.

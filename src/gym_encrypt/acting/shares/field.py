@@ -9,7 +9,7 @@ Words = NDArray[np.int64]
 
 PRIME = 2**47 - 81919
 LIMIT = 0.98 * PRIME / 4
-"""The most that a layer's value may be. A quarter of the prime leaves room to tell its sign and to rescale it."""
+"""The most that a layer's value may be. It leaves room to tell the value's sign and to rescale it."""
 
 
 def reduce(x: Words) -> Words:

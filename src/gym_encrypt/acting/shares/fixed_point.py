@@ -1,7 +1,7 @@
 """From a network in real numbers to one in whole numbers that cannot overflow.
 
-Each cell gets a unit, and an interval that holds it for any features within their bounds. The intervals follow
-the rounded weights, and allow for each operation's error. Every unit of a layer is then scaled so that its
+Each cell gets a unit, and an interval that holds it for any features within their bounds. The intervals
+follow the rounded weights, and allow for each operation's error. Every neuron is then scaled so that its
 interval just fits. The scales stay with the provider, inside the next layer's weights.
 """
 
@@ -31,8 +31,8 @@ _NONE = np.empty(0, np.int64)
 
 def _too_wide(number: int) -> RangeError:
     return RangeError(
-        f"In the worst case, layer {number} gets values too large to leave any precision. Export with a smaller "
-        "margin or narrower bounds, or train a network with fewer layers or smaller weights."
+        f"In the worst case, layer {number} gets values too large to leave any precision. Export with a "
+        "smaller margin or narrower bounds, or train a network with fewer layers or smaller weights."
     )
 
 
@@ -139,8 +139,8 @@ class Converter:
         shared = np.take_along_axis(factors, (inputs.cells > 0).argmax(axis=0)[None], axis=0)
         if not np.allclose(np.where(inputs.cells > 0, factors, shared), shared, rtol=1e-9, atol=0):
             raise ValueError(
-                f"The input of layer {self._number} is scaled differently from place to place, so its weights "
-                "cannot be shared. Scale each channel by one number."
+                f"The input of layer {self._number} is scaled differently from place to place, so its "
+                "weights cannot be shared. Scale each channel by one number."
             )
         matrix = node.matrix * shared.T
         bias = constants @ node.matrix + node.bias

@@ -138,7 +138,7 @@ class Graph:
         return self.activate(x, "rescale")
 
     def pool(self, windows: Values, kind: Kind, axes: int) -> Values:
-        """The sum or the maximum over the last ``axes`` axes of ``windows``, which come from settled values."""
+        """The sum or the maximum over the last ``axes`` axes of ``windows`` of settled values."""
         shape = windows.cells.shape[:-axes]
         rows = windows.rearranged(lambda array: array.reshape(math.prod(shape), -1))
         if kind == "max":

@@ -155,7 +155,8 @@ class _StableBaselines(_Torch):
         known = any(hasattr(policy, part) for part in ("q_net", "mlp_extractor", "actor"))
         if not known or hasattr(policy, "lstm_actor"):
             raise ValueError(
-                f"A {type(policy).__name__} cannot be exported. Pass a PPO, A2C, DQN, SAC or TD3 model with no LSTM."
+                f"A {type(policy).__name__} cannot be exported. Pass a PPO, A2C, DQN, SAC or TD3 model "
+                "with no LSTM."
             )
         if not same_actions(model.action_space, env.action_space):
             raise ValueError(f"The model acts in {model.action_space}, and the env in {env.action_space}.")
@@ -215,8 +216,8 @@ def as_model(model: Any, env: Env, normaliser: Any = None) -> Model:
         return _StableBaselines(model, env, normaliser)
     if not hasattr(model, "modules") or normaliser:
         raise TypeError(
-            f"A {type(model).__name__} cannot be exported. Pass a Stable-Baselines3 model, a PolynomialPolicy, or "
-            "a torch.nn.Module without VecNormalize. he.distill makes a PolynomialPolicy of any other agent."
+            f"A {type(model).__name__} cannot be exported. Pass a Stable-Baselines3 model, a torch.nn.Module "
+            "without VecNormalize, or a PolynomialPolicy, which he.distill makes of any other agent."
         )
     inputs = [Values.of(1, (1, *Rows(env.observation_space).shape))]
     return _Torch(model, functools.partial(_module_scores, model), inputs, env)

@@ -34,8 +34,8 @@ def terms(*columns: Words) -> Words:
 def _prepare_rescaling(party: Party, z: Words, factor: float) -> tuple[Words, Words]:
     """A party's own part of ``z * factor``, and the vector whose inner product is the rest.
 
-    With a quarter of the prime added, the value is positive and below half the prime. Two such shares, read as
-    signed numbers, add up to it, or to one prime less if both are negative.
+    With a quarter of the prime added, the value is positive and below half the prime. Two such shares, read
+    as signed numbers, add up to it, or to one prime less if both are negative.
     """
     shift = 0 if party.is_owner else QUARTER
     shares = reduce(z + shift)
@@ -176,7 +176,7 @@ def _winners(party: Party, scores: Words, bits: int) -> Turns[Words]:
 
 @functools.cache
 def _pairings(size: int) -> tuple[Words, Words, Words]:
-    """Both members of each pair, and the matrix from the pairs' outcomes to each member's losses less wins."""
+    """Both members of each pair, and the matrix from their outcomes to each member's losses less wins."""
     first, second = np.triu_indices(size, 1)
     members = np.eye(size, dtype=np.int64)
     return first, second, members[second] - members[first]

@@ -33,7 +33,7 @@ MAX_CELLS = 1 << 21
 MAX_FAN_IN = 1 << 15
 MAX_WEIGHTS = 1 << 22
 
-_MOST_ACTIONS = 256
+_MOST_ACTIONS = 512
 # The provider keeps one plaintext of 192 KiB for each product in a block.
 _MOST_PRODUCTS = 1200
 
@@ -42,8 +42,8 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What a layer does.
 
     Attributes:
-        kind: "matrix" multiplies each row of cells by the weights, and "diagonal" each cell by a weight of its
-            own. "sum" and "max" pool each row.
+        kind: "matrix" multiplies each row of cells by the weights, and "diagonal" each cell by a weight of
+            its own. "sum" and "max" pool each row.
         activation: What follows. "box" and "choice" end the policy, with an action of that kind.
         outputs: How many values each row gives.
         compare_bits: How many bits of a value decide its sign.
@@ -105,7 +105,7 @@ class Bounds:
         return np.where(self.high > self.low, self.high - self.low, 1) / 2.0 ** (INPUT_BITS + 1)
 
     def encode(self, rows: Floats) -> Words:
-        """Features as whole numbers. Beyond the bounds a layer could overflow unseen, so those are refused."""
+        """Features as whole numbers. Those beyond the bounds are refused, as a layer could overflow."""
         rows = np.minimum(np.maximum(rows, self.floor), self.ceiling)
         outside = (rows < self.low) | (rows > self.high)
         if outside.any():
@@ -149,8 +149,8 @@ class Plan:
         fan_in = max(layer.gather.shape[1] for layer in layers)
         if self.cells > MAX_CELLS or weights > MAX_WEIGHTS or fan_in > MAX_FAN_IN:
             raise RangeError(
-                f"The network has {self.cells} values, {weights} weights, and up to {fan_in} inputs to a unit. "
-                f"The limits are {MAX_CELLS}, {MAX_WEIGHTS} and {MAX_FAN_IN}. Export a smaller one."
+                f"The network has {self.cells} values, {weights} weights, and up to {fan_in} inputs to a "
+                f"unit. The limits are {MAX_CELLS}, {MAX_WEIGHTS} and {MAX_FAN_IN}. Export a smaller one."
             )
         products = sum(layer.gather.size * layer.outputs for layer in self.matrix_layers) / SLOTS
         self.block = _MOST_ACTIONS

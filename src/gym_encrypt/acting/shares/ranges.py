@@ -126,7 +126,7 @@ def widen(sample: Sample, declared: gym.spaces.Box, margin: float) -> tuple[Floa
 
 
 def public_bounds(low: Floats, high: Floats, model: Model, shared: list[Array]) -> Bounds:
-    """Bounds within the model's own clipping. Each of ``shared`` lists features that meet the same weights."""
+    """Bounds within the model's own clipping. Each of ``shared`` lists features that share weights."""
     low = low.clip(model.floor, model.ceiling)
     high = high.clip(model.floor, model.ceiling)
     for features in shared:

@@ -10,8 +10,8 @@ linear
     r, and both get shares of rW. The owner then sends its share of x less r, which is uniform.
 dot
     Shares of the inner product of an owner's vector v and a provider's vector w (Beaver, CRYPTO 1991). Ahead
-    of time the owner draws a, the provider draws b, and both get shares of their inner product. They then send
-    v - a and w - b, which are uniform.
+    of time the owner draws a, the provider draws b, and both get shares of their inner product. They then
+    send v - a and w - b, which are uniform.
 open
     The provider sends its share of the action. Nothing else is ever opened.
 
@@ -24,8 +24,8 @@ by W or by b, and makes its reply safe as de Castro, Juvekar and Vaikuntanathan 
    by the second, the key and the plaintext, but for the noise e, which is all that still depends on W or b.
    Rounding gives the same words without e, unless a coefficient lies within |e| of one of its steps.
 
-The bound on what a reply shows follows. SEAL's fresh noise is at most 21 in each of N = 8192 coefficients, and
-encoding adds 1/2. A plaintext's coefficients are at most T/2 < 2**46. So whatever the weights, each product
+The bound on what a reply shows follows. SEAL's fresh noise is at most 21 in each of N = 8192 coefficients,
+and encoding adds 1/2. A plaintext's coefficients are at most T/2 < 2**46. So for any weights, each product
 adds at most 21.5 N T/2 < 2**63.5 to |e|, and step 1 adds under 2**14. A reply therefore differs from one made
 without W or b with a chance of at most 2N|e|/Q, which is under 2**-42 for each product in it.
 

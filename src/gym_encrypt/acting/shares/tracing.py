@@ -9,8 +9,8 @@ from gym_encrypt.acting.shares.graph import Graph, Values
 from gym_encrypt.extras import require
 
 SUPPORTED = (
-    "linear, convolution, batch norm, average and max pooling, flatten, concatenation, ReLU, leaky ReLU, tanh, "
-    "hardtanh and square"
+    "linear, convolution, batch norm, average and max pooling, flatten, concatenation, ReLU, leaky ReLU, "
+    "tanh, hardtanh and square"
 )
 _REARRANGING = frozenset(
     [
