@@ -30,7 +30,8 @@ _EQUAL_SHARE = 0.998
 _BOX_TOLERANCE = 5e-4
 # Two options are a near tie within this share of the usual gap between a choice's best and worst.
 _NEAR_TIE = 0.01
-_CHECKED_PIECES = 15_000_000
+_CHECKED_PIECES = 30_000_000
+_ENOUGH_OBSERVATIONS = 500
 _PIECES_AT_ONCE = 300_000
 
 
@@ -112,8 +113,7 @@ def _check(policy: ExportedPolicy, model: Model, sample: Sample, precision: int)
     # Options that tie but for the model's own rounding are equal.
     tolerance = _BOX_TOLERANCE if isinstance(space, Box) else 1e-6
     equal = float(np.mean(regret <= tolerance))
-    too_many = len(chosen) * (1 - equal) > max(1, len(chosen) * (1 - _EQUAL_SHARE))
-    if too_many or regret.max() > (_BOX_TOLERANCE if isinstance(space, Box) else _NEAR_TIE):
+    if equal < _EQUAL_SHARE or regret.max() > (_BOX_TOLERANCE if isinstance(space, Box) else _NEAR_TIE):
         raise RangeError(
             f"On shares the network takes only {equal:.1%} of the model's actions. Its worst case within the "
             "bounds leaves too little precision for usual values, or its predict does more than its layers. "
@@ -170,20 +170,22 @@ def export(
     declared = Box(-features.bound, features.bound, features.mean.shape) if features else reader.rows.space
     low, high = widen(sample, declared, margin) if bounds is None else _given(bounds, reader.rows.shape)
     public = public_bounds(low, high, reader, _features_with_shared_weights(graph))
-    failure = None
-    for precision in range(len(PRECISIONS)):
+    passed = []
+    for precision in PRECISIONS:
         try:
             plan, weights = Converter(graph, public, space, precision).convert(reader.rows.shape)
             if len(plan.to_bytes()) > MAX_MESSAGE_BYTES - 1000:
                 raise ValueError("The network's plan does not fit in a message. Export a smaller network.")
             policy = ExportedPolicy(plan, weights, space, kind, ExportReport(0, 0, precision))
             policy.report = _check(policy, reader, sample, precision)
-        except RangeError as error:
-            failure = error
-        else:
-            return policy
-    assert failure is not None
-    raise failure
+            passed.append(policy)
+        except RangeError:
+            if not passed and precision == PRECISIONS[-1]:
+                raise
+        # A large network is checked on few observations, which can pass by luck. So it gets a level more.
+        if passed and (len(passed) > 1 or passed[0].report.observations >= min(_ENOUGH_OBSERVATIONS, steps)):
+            break
+    return passed[-1]
 
 
 def _given(bounds: tuple[ArrayLike, ArrayLike], shape: tuple[int, ...]) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ follow the rounded weights, and allow for each operation's error. Every neuron i
 interval just fits. The scales stay with the provider, inside the next layer's weights.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,7 @@ from gym_encrypt.acting.shares.plan import INPUT_BITS, TANH_REACHES, Activation,
 from gym_encrypt.errors import RangeError
 from gym_encrypt.transforms import Floats
 
-# The extra bits that each level of precision gives comparisons, and those that it gives values.
-PRECISIONS = ((0, 0), (4, 1), (8, 3), (12, 5), (16, 7))
+PRECISIONS = range(5)
 
 # Beyond this, tanh is 1 to within 3e-5.
 _TANH_EDGE = 5.5
@@ -43,20 +43,21 @@ class Converter:
         graph: The network.
         bounds: The range of each feature.
         action_space: The policy's actions.
-        precision: The place of a level in ``PRECISIONS``.
+        precision: One of ``PRECISIONS``.
     """
 
     def __init__(self, graph: Graph, bounds: Bounds, action_space: Space[Any], precision: int) -> None:
         self._nodes = graph.needed()
         self._bounds = bounds
         self._space = action_space
-        self._precision = PRECISIONS[precision]
+        self._precision = precision
         size = self._nodes[-1].cells[-1] + 1
         # A cell's real value is its whole number times its unit, plus its offset.
         self._unit = np.ones(size)
         self._offset = np.zeros(size)
         self._low = np.zeros(size)
         self._high = np.zeros(size)
+        self._bits = np.zeros(size, np.int64)
         self._depth = np.zeros(size, np.int64)
         features = slice(1, 1 + graph.features)
         self._unit[features] = bounds.unit
@@ -84,22 +85,18 @@ class Converter:
         depth = int(self._depth[node.inputs.cells].max())
         grown = {"tanh": 0, "wide tanh": 0, "clip": 0, "none": depth, "square": 2 * depth + 3}
         self._depth[node.cells] = grown.get(activation, depth + 1)
-        more_compare_bits, more_value_bits = self._precision
-        compare_bits = 15 + 3 * min(depth, 4) + more_compare_bits
-        value_bits = 23 + min(depth, 2) + more_value_bits
-        if activation in ("box", "choice"):
-            compare_bits += 5
+        compare_bits = 15 + 3 * min(depth, 4) + 4 * self._precision + 5 * (activation in ("box", "choice"))
+        # A value and the weights that it meets share the prime's bits. Usual values are about 4 bits further
+        # below the worst case for each layer, and the weights of a unit share theirs between its inputs.
+        readers = [each.inputs.cells for each in self._nodes if np.isin(node.cells, each.inputs.cells).any()]
+        fan_in = max((cells.shape[1] for cells in readers), default=1)
+        gap_bits = 4 * min(self._depth[node.first], 4) + 2 * self._precision
+        value_bits = min(round((45 - math.log2(max(fan_in, 64)) + gap_bits) / 2), 31)
         if activation in ("box", "wide tanh"):
             value_bits = _CLIPPED_BITS
-        return Step(
-            node.kind,
-            activation,
-            node.shape[1],
-            min(compare_bits, 38),
-            value_bits,
-            node.slope,
-            fine=more_value_bits > 0,
-        )
+        self._bits[node.cells] = TANH_BITS + 1 if activation.endswith("tanh") else value_bits
+        fine = self._precision > 0
+        return Step(node.kind, activation, node.shape[1], min(compare_bits, 38), value_bits, node.slope, fine=fine)
 
     def _store(self, node: Node, unit: Any, low: Any, high: Any) -> None:
         for store, values in (self._unit, unit), (self._low, low), (self._high, high):
@@ -116,9 +113,8 @@ class Converter:
                 node, unit, self._low[cells].sum(axis=1)[:, None], self._high[cells].sum(axis=1)[:, None]
             )
             return step, Weights(_NONE, _NONE, _NONE, _NONE)
-        # The source's values have as many bits as this step's, or tanh's, and a little more for their errors.
-        bits = max(step.value_bits, TANH_BITS + 1)
-        step = Step("max", "none", 1, step.compare_bits + bits - step.value_bits + 2, bits)
+        bits = int(self._bits[cells].max())
+        step = replace(step, compare_bits=step.compare_bits + 2, value_bits=bits)
         rounds = (cells.shape[1] - 1).bit_length()
         error = rounds * (2.0 ** (bits + 3 - step.compare_bits) + 2**bits * 1e-3 + 2)
         low = self._low[cells].min(axis=1)[:, None] - error
