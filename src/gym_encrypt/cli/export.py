@@ -9,7 +9,7 @@ import typer
 
 from gym_encrypt import container, he
 from gym_encrypt.acting.features import as_features
-from gym_encrypt.acting.shares.exporter import DEFAULT_MARGIN, DEFAULT_STEPS
+from gym_encrypt.acting.shares.exporter import DEFAULT_STEPS
 from gym_encrypt.cli.common import EnvId, EnvKwargs, Json, check_folder, console, env_keywords, report
 from gym_encrypt.extras import require
 from gym_encrypt.pipelines import make_raw
@@ -61,8 +61,8 @@ def export(
         Literal["ppo", "a2c", "dqn", "sac", "td3"] | None, typer.Option(help="By default the file tells.")
     ] = None,
     margin: Annotated[
-        float, typer.Option(help="How many times as wide as seen the bounds are.")
-    ] = DEFAULT_MARGIN,
+        float | None, typer.Option(help="The bounds over the range seen: 4, or else 2.")
+    ] = None,
     steps: Annotated[int, typer.Option(help="Steps to play with the model, and at random.")] = DEFAULT_STEPS,
     seed: Annotated[int, typer.Option(min=0, help="The first reset seed.")] = 0,
     as_json: Json = False,

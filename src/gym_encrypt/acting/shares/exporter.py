@@ -1,5 +1,6 @@
 """``he.export``: from a trained model to a policy that acts on shares, checked against the model."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gym_encrypt.acting.polynomial.policy import PolynomialPolicy
 from gym_encrypt.acting.shares.fixed_point import PRECISIONS, Converter
 from gym_encrypt.acting.shares.graph import Graph, Values
 from gym_encrypt.acting.shares.models import Model, as_model
+from gym_encrypt.acting.shares.plan import Bounds
 from gym_encrypt.acting.shares.policy import ExportedPolicy, ExportReport
 from gym_encrypt.acting.shares.ranges import FirstEnv, Sample, explore, public_bounds, widen
 from gym_encrypt.acting.shares.rehearsal import rehearse
@@ -22,9 +24,10 @@ from gym_encrypt.pipelines import make_raw
 from gym_encrypt.protocol import MAX_MESSAGE_BYTES, space_to_bytes
 from gym_encrypt.transforms import Array, Floats
 
-DEFAULT_MARGIN = 4.0
 DEFAULT_STEPS = 5000
 
+_WIDE_MARGIN = 4.0
+_NARROW_MARGIN = 2.0
 # The check is stricter than the promise of 99.5% and 1e-3, as later observations are not these.
 _EQUAL_SHARE = 0.998
 _BOX_TOLERANCE = 5e-4
@@ -122,12 +125,40 @@ def _check(policy: ExportedPolicy, model: Model, sample: Sample, precision: int)
     return ExportReport(len(chosen), equal, precision)
 
 
+def _fit(
+    graph: Graph,
+    bounds: Bounds,
+    model: Model,
+    sample: Sample,
+    space: Space[Any],
+    kind: str | None,
+    steps: int,
+) -> ExportedPolicy:
+    """The policy at the lowest level of precision that passes the check."""
+    passed = []
+    for precision in PRECISIONS:
+        try:
+            plan, weights = Converter(graph, bounds, space, precision).convert(model.rows.shape)
+            if len(plan.to_bytes()) > MAX_MESSAGE_BYTES - 1000:
+                raise ValueError("The network's plan does not fit in a message. Export a smaller network.")
+            policy = ExportedPolicy(plan, weights, space, kind, ExportReport(0, 0, precision))
+            policy.report = _check(policy, model, sample, precision)
+            passed.append(policy)
+        except RangeError:
+            if not passed and precision == PRECISIONS[-1]:
+                raise
+        # A large network is checked on few observations, which can pass by luck. So it gets a level more.
+        if passed and (len(passed) > 1 or passed[0].report.observations >= min(_ENOUGH_OBSERVATIONS, steps)):
+            break
+    return passed[-1]
+
+
 def export(
     model: Any,
     env: Any,
     features: FeatureMap | None = None,
     *,
-    margin: float = DEFAULT_MARGIN,
+    margin: float | None = None,
     bounds: tuple[ArrayLike, ArrayLike] | None = None,
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
@@ -141,7 +172,8 @@ def export(
         env: The model's env, its id, or a Stable-Baselines3 ``VecEnv``. It is played with the model's actions
             and with random ones, so pass a simulator.
         features: The feature map, if private training made the model.
-        margin: How many times as wide as the range seen each feature's public bounds are.
+        margin: How many times as wide as the range seen each feature's public bounds are. By default 4,
+            or 2 if the network does not fit then.
         bounds: The least and the most that the flattened features may be, in place of the range seen.
         steps: How many steps the model plays, and how many are played at random.
         seed: The first reset seed.
@@ -153,7 +185,7 @@ def export(
         ValueError: The model has a layer that cannot be exported, or does not fit the env.
         RangeError: Its worst case within the bounds does not fit the arithmetic.
     """
-    if not 1 <= margin < np.inf or steps < 1:
+    if (margin is not None and not 1 <= margin < np.inf) or steps < 1:
         raise ValueError(f"margin and steps must be 1 or more, not {margin} and {steps}.")
     source = env
     env = FirstEnv(source) if hasattr(source, "env_method") else make_raw(source)
@@ -168,24 +200,17 @@ def export(
         env.close()
 
     declared = Box(-features.bound, features.bound, features.mean.shape) if features else reader.rows.space
-    low, high = widen(sample, declared, margin) if bounds is None else _given(bounds, reader.rows.shape)
-    public = public_bounds(low, high, reader, _features_with_shared_weights(graph))
-    passed = []
-    for precision in PRECISIONS:
-        try:
-            plan, weights = Converter(graph, public, space, precision).convert(reader.rows.shape)
-            if len(plan.to_bytes()) > MAX_MESSAGE_BYTES - 1000:
-                raise ValueError("The network's plan does not fit in a message. Export a smaller network.")
-            policy = ExportedPolicy(plan, weights, space, kind, ExportReport(0, 0, precision))
-            policy.report = _check(policy, reader, sample, precision)
-            passed.append(policy)
-        except RangeError:
-            if not passed and precision == PRECISIONS[-1]:
-                raise
-        # A large network is checked on few observations, which can pass by luck. So it gets a level more.
-        if passed and (len(passed) > 1 or passed[0].report.observations >= min(_ENOUGH_OBSERVATIONS, steps)):
-            break
-    return passed[-1]
+    shared = _features_with_shared_weights(graph)
+
+    def attempt(low: Floats, high: Floats) -> ExportedPolicy:
+        return _fit(graph, public_bounds(low, high, reader, shared), reader, sample, space, kind, steps)
+
+    if bounds is not None:
+        return attempt(*_given(bounds, reader.rows.shape))
+    if margin is None:
+        with contextlib.suppress(RangeError):
+            return attempt(*widen(sample, declared, _WIDE_MARGIN))
+    return attempt(*widen(sample, declared, margin or _NARROW_MARGIN))
 
 
 def _given(bounds: tuple[ArrayLike, ArrayLike], shape: tuple[int, ...]) -> tuple[Floats, Floats]:

@@ -90,13 +90,15 @@ class Converter:
         # below the worst case for each layer, and the weights of a unit share theirs between its inputs.
         readers = [each.inputs.cells for each in self._nodes if np.isin(node.cells, each.inputs.cells).any()]
         fan_in = max((cells.shape[1] for cells in readers), default=1)
-        gap_bits = 4 * min(self._depth[node.first], 4) + 2 * self._precision
-        value_bits = min(round((45 - math.log2(max(fan_in, 64)) + gap_bits) / 2), 31)
+        gap_bits = 4 * min(self._depth[node.first], 4) + 3 * self._precision
+        value_bits = min(round((45 - math.log2(max(fan_in, 64)) + gap_bits) / 2), 33)
         if activation in ("box", "wide tanh"):
             value_bits = _CLIPPED_BITS
         self._bits[node.cells] = TANH_BITS + 1 if activation.endswith("tanh") else value_bits
         fine = self._precision > 0
-        return Step(node.kind, activation, node.shape[1], min(compare_bits, 38), value_bits, node.slope, fine=fine)
+        return Step(
+            node.kind, activation, node.shape[1], min(compare_bits, 38), value_bits, node.slope, fine=fine
+        )
 
     def _store(self, node: Node, unit: Any, low: Any, high: Any) -> None:
         for store, values in (self._unit, unit), (self._low, low), (self._high, high):
