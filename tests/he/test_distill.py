@@ -111,6 +111,7 @@ def test_a_teacher_under_vec_normalize_gets_normalised_input(tmp_path):
     teacher.save(tmp_path / "model")
     with pytest.raises(ValueError, match="VecNormalize"):
         he.distill(PPO.load(tmp_path / "model"), shifted())
+    assert he.distill(PPO.load(tmp_path / "model"), envs, (), **TINY).report.teacher_return > 9.99
 
 
 class Counter:

@@ -14,7 +14,7 @@ from gym_encrypt.wrappers.base import Env, Info
 from gym_encrypt.wrappers.undo import layers_of
 
 Act = Callable[[list[Any], Masks | None], Array]
-"""From one observation for each env, and their masks if there are any, to one action for each."""
+"""From some observations, and their masks if there are any, to one action for each."""
 
 ENDLESS_STEPS = 10_000
 """Where an episode is cut if its env has no time limit."""
@@ -64,10 +64,10 @@ class _MaskReader:
         return masks
 
 
-def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float) -> Played:
+def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float, keep_size: bool = True) -> Played:
     """Play one episode in each env, to its end or for ``limit`` steps.
 
-    ``act`` always gets one row for each env, so the size of a batch does not tell which have ended.
+    With ``keep_size``, ``act`` always gets one row for each env, so a batch hides how many have ended.
     """
     starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
     observations = [observation for observation, _ in starts]
@@ -78,7 +78,14 @@ def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float) -> P
     steps = 0
     length = 0
     while running and length < limit:
-        chosen = act(observations, masks.read(running))
+        allowed = masks.read(running)
+        if keep_size:
+            chosen = act(observations, allowed)
+        else:
+            rows = list(running)
+            taken = act([observations[row] for row in rows], None if allowed is None else allowed[rows])
+            chosen = np.zeros((len(envs), *taken.shape[1:]), taken.dtype)
+            chosen[rows] = taken
         # Envs check and compare Python integers faster than NumPy's.
         actions = chosen.tolist() if discrete else chosen
         steps += len(running)

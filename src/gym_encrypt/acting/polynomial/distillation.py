@@ -17,8 +17,9 @@ from gym_encrypt.acting.polynomial.student import Student
 from gym_encrypt.acting.rows import Rows
 from gym_encrypt.acting.survey import episode_limit
 from gym_encrypt.acting.teacher import Teacher
+from gym_encrypt.acting.vec_envs import single_env
 from gym_encrypt.transforms import Array, Floats
-from gym_encrypt.wrappers.base import Env, space_of
+from gym_encrypt.wrappers.base import Env
 
 _SELECTION_EPISODES = 30
 # Box actions count as equal within this share of their range.
@@ -60,10 +61,10 @@ class _Lessons(NamedTuple):
 class _Classroom:
     """Plays episodes in which the teacher is asked at every step, whoever drives."""
 
-    def __init__(self, teacher: Any, env: Env) -> None:
-        self.rows = Rows(space_of(env))
+    def __init__(self, teacher: Any, env: Env, normaliser: Any) -> None:
+        self.rows = Rows(env.observation_space)
         self._env = env
-        self._teacher = Teacher(teacher, env.action_space)
+        self._teacher = Teacher(teacher, env.action_space, normaliser)
         self._limit = episode_limit(env)
         self._all_allowed = np.ones(sum(count_options(env.action_space)), bool)
 
@@ -105,7 +106,7 @@ class _Classroom:
 
 def distill(
     teacher: Any,
-    env: Env,
+    env: Any,
     hidden: Sequence[int] = (64, 64),
     *,
     rounds: int = 6,
@@ -120,7 +121,7 @@ def distill(
     Args:
         teacher: A Stable-Baselines3 model, or any function from one observation to an action. A model gets
             its ``VecNormalize`` and its recurrent state, and either gets ``action_masks`` if it takes them.
-        env: The teacher's env, without ``VecNormalize``.
+        env: The teacher's env, or its Stable-Baselines3 ``VecEnv``.
         hidden: The sizes of up to two hidden layers; () gives a linear policy.
         rounds: The teacher drives in the first round and the student in the rest. The best student is kept.
         steps: Observations gathered per round.
@@ -134,7 +135,8 @@ def distill(
     """
     if min(rounds, steps, updates, episodes) < 1:
         raise ValueError("rounds, steps, updates and episodes must each be 1 or more.")
-    classroom = _Classroom(teacher, env)
+    env, normaliser = single_env(env)
+    classroom = _Classroom(teacher, env, normaliser)
     layers = check_layers([classroom.rows.size, *hidden, count_scores(env.action_space)])
     student = Student(layers, env.action_space, draw_seeds(1, seed, "student")[0])
     gathering = (draw_seeds(1, seed, f"gather/{index}")[0] for index in itertools.count())

@@ -15,12 +15,12 @@ from gym_encrypt.acting.shares.graph import Graph, Values
 from gym_encrypt.acting.shares.models import Model, as_model
 from gym_encrypt.acting.shares.plan import Bounds
 from gym_encrypt.acting.shares.policy import ExportedPolicy, ExportReport
-from gym_encrypt.acting.shares.ranges import FirstEnv, Sample, explore, public_bounds, widen
+from gym_encrypt.acting.shares.ranges import Sample, explore, public_bounds, widen
 from gym_encrypt.acting.shares.rehearsal import rehearse
 from gym_encrypt.acting.shares.stocks import Needs
 from gym_encrypt.acting.task import Task, check_task
+from gym_encrypt.acting.vec_envs import single_env
 from gym_encrypt.errors import RangeError
-from gym_encrypt.pipelines import make_raw
 from gym_encrypt.protocol import MAX_MESSAGE_BYTES, space_to_bytes
 from gym_encrypt.transforms import Array, Floats
 
@@ -188,9 +188,9 @@ def export(
     if (margin is not None and not 1 <= margin < np.inf) or steps < 1:
         raise ValueError(f"margin and steps must be 1 or more, not {margin} and {steps}.")
     source = env
-    env = FirstEnv(source) if hasattr(source, "env_method") else make_raw(source)
+    env, normaliser = single_env(source)
     space = env.action_space
-    reader = as_model(model, env, env.normaliser if isinstance(env, FirstEnv) else None)
+    reader = as_model(model, env, normaliser)
     kind = features.kind if features else None
     if isinstance(model, PolynomialPolicy):
         check_task(Task(reader.rows.size, count_scores(space), kind, actions=space_to_bytes(space)), model)
