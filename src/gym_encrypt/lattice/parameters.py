@@ -58,3 +58,4 @@ class Parameters:
 
 BFV = Parameters(0, "bfv", 2048, (0x3FFFFFFFFED001,), 2.0**36, plain_modulus=0x3FFFFEB001)
 STORAGE = Parameters(1, "ckks", 2048, (0x3FFFFFFFFED001,))
+MATRICES = Parameters(16, "ckks", 2048, (0xFFFFFFFFC001,))
