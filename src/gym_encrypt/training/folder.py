@@ -17,6 +17,8 @@ class Folder:
         self.policy = self.path / "policy.bin"
         self.features = self.path / "features.bin"
         self.curve = self.path / "curve.svg"
+        self.key = self.path / "replay.key"
+        self.replay = self.path / "replay"
         self.table = self.path / "curve.csv"
 
     def claim(self) -> contextlib.ExitStack:

@@ -12,7 +12,7 @@ from gym_encrypt.acting.polynomial.policy import PolynomialPolicy, count_weights
 from gym_encrypt.acting.polynomial.units import Units
 from gym_encrypt.acting.task import Task, check_task
 from gym_encrypt.errors import FormatError, ProtocolError
-from gym_encrypt.training.curve import Point, reaches
+from gym_encrypt.training.curve import Point, margin, reaches
 from gym_encrypt.training.evolution.checkpoint import Checkpoint
 from gym_encrypt.training.evolution.messages import Returns, Round, RoundKind
 from gym_encrypt.training.evolution.options import Options, trainable_layers
@@ -24,14 +24,8 @@ _VALIDATE_EVERY = 10
 _EARLY_VALIDATIONS = (2, 4, 6, 8)
 _PATIENCE = 3
 _STALL_GENERATIONS = 13
-# Two samples of 100 episodes rarely differ by more than this many standard errors of one.
-_MARGIN = 3
 # Sums of such returns, and their squares, stay finite.
 _MAX_RETURN = 1e100
-
-
-def _margin(returns: Floats) -> float:
-    return _MARGIN * float(returns.std()) / math.sqrt(returns.size)
 
 
 class Trainer:
@@ -176,7 +170,7 @@ class Trainer:
             raise ProtocolError(f"A return is beyond {_MAX_RETURN:g}. Scale the rewards down.")
         if asked.kind == "confirm" and self._just_resumed:
             gained = self.state.assured - self.state.curve[0].mean_return
-            lost = self.state.assured - table.mean() - _margin(table)
+            lost = self.state.assured - table.mean() - margin(table)
             if gained > 0 and lost > gained / 2:
                 raise ProtocolError(
                     f"The checkpoint's policy earned {self.state.assured:.4g} or more, and here it earns "
@@ -194,7 +188,7 @@ class Trainer:
         generation = self.generation + (kind == "explore")
         point = Point(generation, kind, len(returns), float(values.mean()), float(values.max()))
         # A policy counts for what another sample of episodes would confirm.
-        assured = point.mean_return - _margin(table)
+        assured = point.mean_return - margin(table)
         self._just_resumed = False
         self._unconfirmed = False
         if kind in ("explore", "validate"):

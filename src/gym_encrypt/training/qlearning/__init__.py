@@ -1,0 +1,1 @@
+"""Q-learning with a linear head on fixed random features, whose replay is ciphertext at the provider."""

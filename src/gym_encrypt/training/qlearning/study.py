@@ -1,0 +1,143 @@
+"""Which observations Q-learning uses, and the settings that follow from random play."""
+
+import math
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from gym_encrypt.acting.features import FeatureMap
+from gym_encrypt.acting.survey import episode_limit, survey
+from gym_encrypt.pipelines import make
+from gym_encrypt.pipelines.published import has_own_observations
+from gym_encrypt.training.qlearning.replay import MAX_ACTIONS
+from gym_encrypt.wrappers import Flatten
+from gym_encrypt.wrappers.base import Env, Info, Step, name_of
+from gym_encrypt.wrappers.minigrid import is_minigrid
+
+MAX_INPUTS = 4096
+
+_UNITS_PER_PAIR_OF_READINGS = 16
+_UNITS_PER_PIXEL = 12
+_FEWEST_UNITS = 256
+_MOST_UNITS = 1024
+# An action is held until the inputs have typically moved by this many deviations.
+_MOVE_PER_DECISION = 0.3
+_LONGEST_HOLD = 4
+
+
+def as_inputs(env: Env) -> Env:
+    """Give ``env`` the Box observation that Q-learning uses."""
+    if is_minigrid(env) and has_own_observations(env):
+        return make(env, cipher="none")
+    if isinstance(env.observation_space, gym.spaces.Box):
+        return env
+    return _Flattened(env)
+
+
+class _Flattened(Flatten):
+    """A ``Flatten`` that the owner did not ask for, and so need not apply in order to use the policy."""
+
+
+def owners_space(env: Env) -> gym.Space[Any]:
+    """The observations that the policy takes, given the env that :func:`as_inputs` made."""
+    return env.env.observation_space if isinstance(env, _Flattened) else env.observation_space
+
+
+def count_actions(env: Env) -> int:
+    """How many actions ``env`` has, unless Q-learning cannot choose among them."""
+    space = env.action_space
+    if not isinstance(space, gym.spaces.Discrete) or space.n > MAX_ACTIONS:
+        raise ValueError(
+            f"Q-learning needs a Discrete space of at most {MAX_ACTIONS} actions, but {name_of(env)} has "
+            f"{space}. Use the method evolution, or convert it with gymnasium.wrappers.TransformAction."
+        )
+    return int(space.n)
+
+
+def count_units(env: Env, asked: int | None) -> int:
+    """How many random units ``env`` gets. The provider sees that, so it follows from the space alone."""
+    space: Any = env.observation_space
+    inputs = math.prod(space.shape)
+    if inputs > MAX_INPUTS:
+        raise ValueError(
+            f"An observation of {name_of(env)} has {inputs} numbers, and Q-learning is limited to "
+            f"{MAX_INPUTS}. Shrink it with a wrapper."
+        )
+    units = _UNITS_PER_PAIR_OF_READINGS * inputs**2
+    if is_minigrid(env) or isinstance(owners_space(env), gym.spaces.Discrete):
+        # These inputs only name one of few states. Readings of a plant act together, and need more.
+        units = _UNITS_PER_PIXEL * inputs
+    return asked or min(max(units, _FEWEST_UNITS), _MOST_UNITS)
+
+
+class Habits(NamedTuple):
+    """What random play has shown of an env.
+
+    Attributes:
+        threshold: The return that the env registers as solved, if it still applies.
+        longest_episode: The steps after which an episode is cut, if the env has no time limit.
+        hold: For how many steps an action is held. One step of a slow plant shows too little of it.
+        reward_origin: What training subtracts from each reward.
+        fixed_length: The step at which every episode terminated, if there is one.
+    """
+
+    threshold: float | None
+    longest_episode: int | None
+    hold: int
+    reward_origin: float
+    fixed_length: int | None
+
+
+class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps each reward, and the length of each episode that ends."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.rewards: list[float] = []
+        self.terminated_at: set[int] = set()
+        self.longest = 0
+        self._length = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
+        self._length = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.rewards.append(float(reward))
+        self._length += 1
+        self.longest = max(self.longest, self._length)
+        if terminated:
+            self.terminated_at.add(self._length)
+        return observation, reward, terminated, truncated, info
+
+
+def study(env: Env, env_digest: str) -> tuple[FeatureMap, Habits, int]:
+    """Play ``env`` at random. Return the map that standardises it, its habits, and the steps that took."""
+    recorder = _Recorder(env)
+    found = survey(recorder)
+    limit = episode_limit(recorder)
+    inputs = FeatureMap.from_survey(env, found, env_digest)
+
+    moves = np.diff(inputs(found.observations)[:, inputs.deviation > 0], axis=0)
+    hold = 1
+    if moves.size:
+        distances = np.linalg.norm(moves, axis=1)
+        # Steps that move nothing, as against a wall, say nothing of the env's pace.
+        typical_move = float(np.median(distances[distances > 0])) if distances.any() else math.inf
+        hold = min(max(round(_MOVE_PER_DECISION / typical_move), 1), _LONGEST_HOLD)
+
+    # Where the actions do not decide when an episode ends, the rewards' origin means nothing. Left in, a
+    # large one would drown the differences between actions.
+    fixed_length = recorder.longest if recorder.terminated_at == {recorder.longest} else None
+    reward_origin = 0.0
+    if (fixed_length or not recorder.terminated_at) and np.ptp(recorder.rewards) > 0:
+        reward_origin = float(np.mean(recorder.rewards))
+
+    longest_episode = None if limit == math.inf else int(limit)
+    return (
+        inputs,
+        Habits(found.threshold, longest_episode, hold, reward_origin, fixed_length),
+        len(recorder.rewards),
+    )
