@@ -1,5 +1,6 @@
 """``serve`` and ``connect``."""
 
+import functools
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,11 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from gym_encrypt import he
 from gym_encrypt.acting.episodes import draw_seeds
 from gym_encrypt.acting.features import FeatureMap, as_features, plain_env
 from gym_encrypt.acting.pool import EnvPool
 from gym_encrypt.acting.routes import load_policy
-from gym_encrypt.cli import training as shared
+from gym_encrypt.cli import qlearning, runs
 from gym_encrypt.cli.common import (
     Backend,
     EnvId,
@@ -30,6 +32,9 @@ from gym_encrypt.pipelines.recipe import CipherName, Output
 from gym_encrypt.protocol import Welcome
 from gym_encrypt.training.evolution.options import Options
 from gym_encrypt.training.folder import Folder
+from gym_encrypt.training.methods import as_q_options
+from gym_encrypt.training.qlearning.messages import SERVICE as REPLAY_SERVICE
+from gym_encrypt.training.qlearning.provider import DEFAULT_QUOTA, DEFAULT_REPLAYS
 
 _SIDE_BY_SIDE = 128
 
@@ -41,38 +46,42 @@ def _limit(text: str) -> Any:
 
 
 def serve(
+    context: typer.Context,
     policy_file: Annotated[Path | None, typer.Argument(help="A policy from train or distill.")] = None,
     train: Annotated[
         bool, typer.Option("--train", help="Train a policy with the owners who connect.")
     ] = False,
+    method: qlearning.MethodOption = "evolution",
     host: Annotated[str, typer.Option(help="Any but loopback needs TLS and a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 picks a free one.")] = 8765,
     certificate: Annotated[Path | None, typer.Option(help="The TLS certificate chain, in PEM.")] = None,
     private_key: Annotated[Path | None, typer.Option(help="The certificate's key, in PEM.")] = None,
     token_file: TokenFile = None,
-    out: shared.Out = None,
+    out: runs.Out = None,
     owners: Annotated[
         int, typer.Option(help="Owners to wait for at the start.", rich_help_panel="Training")
     ] = 1,
-    hidden: shared.Hidden = "",
-    population: shared.Population = Options.population,
-    episodes: shared.Episodes = Options.episodes,
-    validation_episodes: shared.ValidationEpisodes = Options.validation_episodes,
-    generations: shared.Generations = Options.generations,
-    target: shared.Target = None,
+    hidden: runs.Hidden = "",
+    population: runs.Population = Options.population,
+    episodes: runs.Episodes = Options.episodes,
+    validation_episodes: runs.ValidationEpisodes = Options.validation_episodes,
+    generations: runs.Generations = Options.generations,
+    target: runs.Target = None,
+    quota: qlearning.Quota = DEFAULT_QUOTA,
+    replays: qlearning.Replays = DEFAULT_REPLAYS,
     message_bytes: Annotated[int | None, _limit("The largest message but for the key.")] = None,
     key_bytes: Annotated[int | None, _limit("The largest public key.")] = None,
     connections: Annotated[int | None, _limit("The most owners at once.")] = None,
     idle_seconds: Annotated[float | None, _limit("The longest wait for an owner's message.")] = None,
     round_seconds: Annotated[float | None, _limit("The longest that an owner may take over a round.")] = None,
     backend: Backend = None,
-    seed: shared.CandidateSeed = None,
+    seed: runs.CandidateSeed = None,
     as_json: Json = False,
 ) -> None:
-    """Be the provider: act on ciphertext with a policy, or train one. It needs no env and no secret key."""
+    """Be the provider: act with a policy, train one, or keep replays. It needs no env and no secret key."""
     from gym_encrypt import remote
 
-    if train == (policy_file is not None):
+    if (train or method == "q") == (policy_file is not None):
         raise ValueError("Pass either a policy file or --train.")
     given = zip(
         vars(remote.Limits()),
@@ -87,6 +96,21 @@ def serve(
         "backend": backend or "seal",
         "limits": remote.Limits(**chosen),
     }
+    if method == "q":
+        # The owner chooses the settings of its own training.
+        owners_choices = "target", "validation_episodes", "seed", "backend"
+        evolutions = "owners", "hidden", "population", "episodes", "generations"
+        qlearning.refuse_unused(context, "a provider of replays", *owners_choices, *evolutions)
+        del where["backend"]
+        with (
+            he.ReplayService(out or runs.run_folder("replays"), quota, replays) as service,
+            remote.Server(service, **where) as replay_server,
+        ):
+            runs.say(f"Each of up to {replays} replays may take {quota:,} bytes.")
+            _announce(replay_server.url)
+            replay_server.wait()
+        return
+    qlearning.refuse_unused(context, "a provider that keeps no replays", "quota", "replays")
     if policy_file is not None:
         with remote.PolicyServer(load_policy(policy_file), **where) as server:
             _announce(server.url)
@@ -101,31 +125,32 @@ def serve(
         seed=seed,
         validation_episodes=validation_episodes,
     )
-    out = out or shared.run_folder("provider")
+    out = out or runs.run_folder("provider")
     with (
         progress(generations) as update,
-        remote.TrainingServer(out, options, owners, shared.showing(update), **where) as provider,
+        remote.TrainingServer(out, options, owners, runs.showing(update), **where) as provider,
     ):
         _announce(provider.url)
         _, final = provider.result()
     trainer = provider.training.trainer
     if trainer.resumed_at is not None:
-        shared.say(f"This run was resumed from generation {trainer.resumed_at} of the checkpoint in {out}.")
-    result = shared.judge(final.mean_return, trainer.target)
+        runs.say(f"This run was resumed from generation {trainer.resumed_at} of the checkpoint in {out}.")
+    result = runs.judge(final.mean_return, trainer.target)
     result |= {"generations": final.generation, "owners": final.owners, "ran_away": trainer.state.ran_away}
     result["resumed"] = trainer.resumed_at is not None
     report({**result, "policy": Folder(out).policy}, as_json)
 
 
 def _announce(url: str) -> None:
-    shared.say(f"Listening on {url}")
+    runs.say(f"Listening on {url}")
 
 
 def connect(
+    context: typer.Context,
     url: Annotated[str, typer.Argument(help="The provider, such as ws://127.0.0.1:8765.")],
     env_id: EnvId,
     env_kwarg: EnvKwargs = None,
-    envs: shared.Envs = None,
+    envs: runs.Envs = None,
     features: Annotated[
         Path | None, typer.Option(help="The feature map: training writes it, and acting reads it.")
     ] = None,
@@ -137,6 +162,13 @@ def connect(
     key: KeyFile = None,
     output: Annotated[Output, typer.Option(help="Offering an env: its observations.")] = "float",
     allow_plaintext: Annotated[bool, typer.Option("--allow-plaintext", help="Permit --cipher none.")] = False,
+    out: runs.Out = None,
+    target: runs.Target = None,
+    validation_episodes: runs.ValidationEpisodes = he.QOptions.validation_episodes,
+    steps: qlearning.Steps = he.QOptions.steps,
+    units: qlearning.Units = None,
+    discount: qlearning.Discount = he.QOptions.discount,
+    capacity: qlearning.Capacity = he.QOptions.capacity,
     token_file: TokenFile = None,
     authority: Annotated[Path | None, typer.Option(help="A PEM certificate to trust.")] = None,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for a message.")] = 60.0,
@@ -145,7 +177,7 @@ def connect(
     seed: Annotated[int | None, typer.Option(min=0, help="For tests: a provider may guess it.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Be an owner: act with the provider's policy, join its training, or offer it an encrypted env."""
+    """Be an owner: act with the provider's policy, train with it, or offer it an encrypted env."""
     from gym_encrypt import remote
 
     keywords = env_keywords(env_id, env_kwarg)
@@ -158,6 +190,24 @@ def connect(
             if service == "env"
             else f"{url} works under homomorphic encryption, with a key made here. Leave --cipher out."
         )
+    if service == REPLAY_SERVICE:
+        qlearning.refuse_unused(context, "Q-learning", "features", "episodes", "bound")
+        options = he.QOptions(steps, target, seed, validation_episodes, units, discount, capacity)
+        train = functools.partial(
+            he.train_q,
+            env_id,
+            envs=envs,
+            env_kwargs=keywords,
+            reset_seed=seed,
+            provider=functools.partial(remote.connect, url, **link),
+            key=key,
+            reconnect=reconnect,
+        )
+        out = out or runs.run_folder(env_id, keywords, "q", "remote")
+        qlearning.run(train, as_q_options(options, backend), out, as_json)
+        return
+    q_only = "out", "target", "validation_episodes", "steps", "units", "discount", "capacity"
+    qlearning.refuse_unused(context, "a provider that keeps no replays", *q_only)
     if cipher is not None:
         if cipher != "none" and key is None:
             raise ValueError(f"--cipher {cipher} needs --key. `gym-encrypt keygen` makes one.")
@@ -171,7 +221,7 @@ def connect(
         return
     link |= {"reconnect": reconnect, "backend": backend}
     if service == "train":
-        features = features or Folder(shared.run_folder(env_id, keywords)).features
+        features = features or Folder(runs.run_folder(env_id, keywords)).features
         with progress(None) as update:
             owner = remote.join_training(
                 url,
@@ -186,7 +236,7 @@ def connect(
                 **link,
             )
         assert owner.mean_return is not None
-        result = shared.judge(owner.mean_return, owner.target)
+        result = runs.judge(owner.mean_return, owner.target)
         report(
             {**result, "steps": owner.steps, "cut_episodes": owner.cut_episodes, "features": features},
             as_json,

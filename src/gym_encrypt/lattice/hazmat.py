@@ -222,7 +222,7 @@ def to_limbs(ciphertexts: Words, prime: int) -> NDArray[np.int32]:
     A word is its first limb plus 2**24 times its second, and neither limb is beyond 2**23 in size.
     """
     words = centred(ciphertexts, prime)
-    high = (words + (1 << _LIMB_BITS - 1)) >> _LIMB_BITS
+    high = (words + 2 ** (_LIMB_BITS - 1)) >> _LIMB_BITS
     low = words - (high << _LIMB_BITS)
     limbs = np.stack([low, high], axis=-2, dtype=np.int32)
     return np.moveaxis(limbs, -1, 0)
@@ -257,17 +257,18 @@ def sum_products(sums_of_limbs: NDArray[np.float64], prime: int) -> Words:
 
 def shorten(products: Words, wanted: Words) -> bytes:
     """The least that decrypts the ``wanted`` coefficients of ``products``, which are not in NTT form."""
-    first = products[:, 0, wanted] >> WORD_BITS - _FIRST_BITS
-    second = products[:, 1] >> WORD_BITS - _SECOND_BITS
-    third = products[:, 2] >> WORD_BITS - _THIRD_BITS
-    pairs = third << _SECOND_BITS | second
+    first = products[:, 0, wanted] >> (WORD_BITS - _FIRST_BITS)
+    second = products[:, 1] >> (WORD_BITS - _SECOND_BITS)
+    third = products[:, 2] >> (WORD_BITS - _THIRD_BITS)
+    pairs = (third << _SECOND_BITS) | second
     return pack_words(first, _FIRST_BITS) + pack_words(pairs, _SECOND_BITS + _THIRD_BITS)
 
 
 def _restored(top_bits: Words, bits: int, prime: int) -> Words:
     """The middle of the words that begin with ``top_bits``."""
     dropped = WORD_BITS - bits
-    return np.minimum(top_bits << dropped | 1 << dropped - 1, prime - 1)
+    middles: Words = (top_bits << dropped) + 2 ** (dropped - 1)
+    return middles.clip(max=prime - 1)
 
 
 def lengthen(data: bytes, count: int, wanted: Words, parameters: Parameters) -> Words:
@@ -278,6 +279,6 @@ def lengthen(data: bytes, count: int, wanted: Words, parameters: Parameters) -> 
     pairs = unpack_words(data[border:], _SECOND_BITS + _THIRD_BITS, (count, parameters.degree))
     products = np.zeros((count, 3, parameters.degree), np.int64)
     products[:, 0, wanted] = _restored(first, _FIRST_BITS, prime)
-    products[:, 1] = _restored(pairs & (1 << _SECOND_BITS) - 1, _SECOND_BITS, prime)
+    products[:, 1] = _restored(pairs & (2**_SECOND_BITS - 1), _SECOND_BITS, prime)
     products[:, 2] = _restored(pairs >> _SECOND_BITS, _THIRD_BITS, prime)
     return products

@@ -69,6 +69,6 @@ class Multiplier:
         """The limbs at the next ``positions`` of each block, with the position as the first axis."""
         limbs = np.empty((len(blocks), positions, self._limbs_per_position), _LIMB)
         for block, part in zip(blocks, limbs, strict=True):
-            if block.readinto(part) != part.nbytes:
+            if block.readinto(part.data) != part.nbytes:
                 raise FormatError("A stored block is truncated. Restore the provider's folder from a copy.")
         return limbs.swapaxes(0, 1).astype(np.float64, order="C")

@@ -51,8 +51,8 @@ class ClearReplay(Replay):
         blocks = np.empty((len(chunks), BLOCK_ROWS, self.features), "<f8")
         with self._files.reading(chunks) as files:
             for file, chunk_rows, block in zip(files, rows, blocks, strict=True):
-                file.readinto(chunk_rows)
-                if file.readinto(block) != block.nbytes:
+                file.readinto(chunk_rows.view(np.uint8).data)
+                if file.readinto(block.data) != block.nbytes:
                     raise FormatError(f"{file.name} is truncated. Restore it from a copy.")
         return rows, blocks
 

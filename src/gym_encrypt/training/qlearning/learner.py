@@ -95,7 +95,8 @@ class Learner:
             self.rows += count
             share = min(1.0, count / min(self.rows, most_rows))
             self.gram += share * (new.T @ new / count - self.gram)
-            self._preconditioner = np.linalg.inv(self.gram + _RIDGE * np.eye(len(self.gram)))
+            inverse = np.linalg.inv(self.gram + _RIDGE * np.eye(len(self.gram)))
+            self._preconditioner = np.asarray(inverse, np.float64)
         return self._preconditioner
 
     def _update(self, replay: Replay, discount: float, preconditioner: Floats) -> None:

@@ -47,7 +47,7 @@ class ReplayService(Service):
         store = self._open(opening, multiplier.block_bytes)
         yield Stored(store.count())
         while True:
-            request: Add | Multiply = yield from receive(Add, Multiply)  # type: ignore[arg-type]
+            request = yield from receive(Add, Multiply)
             if isinstance(request, Add):
                 if len(request.record) != opening.record_bytes:
                     raise ProtocolError(f"A record of this replay must have {opening.record_bytes} bytes.")
@@ -55,7 +55,7 @@ class ReplayService(Service):
                 with self._writing:
                     store.add(request.number, request.record, block)
                 yield Stored(request.number + 1)
-            else:
+            elif isinstance(request, Multiply):
                 with store.reading(request.chunks) as files:
                     records = b"".join(file.read(opening.record_bytes) for file in files)
                     product = multiplier.multiply(files, request.factor, request.transposed)

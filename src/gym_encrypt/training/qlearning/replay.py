@@ -160,7 +160,7 @@ class Replay:
     def _read_mask(self, name: str, mask: ArrayLike | None) -> Masks:
         if mask is None:
             return np.ones(self.actions, bool)
-        return _checked(name, mask, (self.actions,)) != 0
+        return _checked(name, mask, (self.actions,)).astype(bool)
 
     def _append(self, features: Floats, action: int, reward: float, flags: list[bool]) -> None:
         self._waiting_features.append(features)
