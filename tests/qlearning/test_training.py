@@ -13,6 +13,7 @@ from toys import FIXTURES, Choices, Signs
 import gym_encrypt as ge
 from gym_encrypt import he, remote
 from gym_encrypt.errors import WrongKeyError
+from gym_encrypt.training.qlearning.study import study
 from gym_encrypt.training.qlearning.validation import Standing
 
 BRIEF = he.QOptions(steps=700, target=np.inf, seed=0, units=16, validation_episodes=20)
@@ -194,3 +195,20 @@ def test_the_commands_train_locally_and_with_a_provider(cli, tmp_path):
     assert connected["updates"] == 6
     assert he.QPolicy.load(connected["policy"]).action_space == Signs().action_space
     assert len(list((tmp_path / "provider").rglob("*.chunk"))) == 5
+
+
+def test_one_lucky_end_in_random_play_is_not_taken_for_a_fixed_length():
+    class Corridor(Signs):
+        """Only the first episode that is played past 600 steps ends for good, and it is the longest."""
+
+        has_ended = False
+
+        def step(self, action):
+            observation, reward, *_ = super().step(action)
+            terminated = self.steps == 601 and not self.has_ended
+            truncated = self.steps == 600 and self.has_ended
+            self.has_ended |= terminated
+            return observation, reward - 2, terminated, truncated, {}
+
+    _, habits, _ = study(Corridor(), "")
+    assert (habits.fixed_length, habits.reward_origin) == (None, 0)

@@ -24,6 +24,7 @@ _MOST_UNITS = 1024
 # An action is held until the inputs have typically moved by this many deviations.
 _MOVE_PER_DECISION = 0.3
 _LONGEST_HOLD = 4
+_ENDS_THAT_SHOW_A_RULE = 8
 
 
 def as_inputs(env: Env) -> Env:
@@ -95,7 +96,7 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.rewards: list[float] = []
-        self.terminated_at: set[int] = set()
+        self.terminated_at: list[int] = []
         self.longest = 0
         self._length = 0
 
@@ -109,7 +110,7 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._length += 1
         self.longest = max(self.longest, self._length)
         if terminated:
-            self.terminated_at.add(self._length)
+            self.terminated_at.append(self._length)
         return observation, reward, terminated, truncated, info
 
 
@@ -130,7 +131,12 @@ def study(env: Env, env_digest: str) -> tuple[FeatureMap, Habits, int]:
 
     # Where the actions do not decide when an episode ends, the rewards' origin means nothing. Left in, a
     # large one would drown the differences between actions.
-    fixed_length = recorder.longest if recorder.terminated_at == {recorder.longest} else None
+    fixed_length = None
+    if (
+        len(recorder.terminated_at) >= _ENDS_THAT_SHOW_A_RULE
+        and min(recorder.terminated_at) == recorder.longest
+    ):
+        fixed_length = recorder.longest
     reward_origin = 0.0
     if (fixed_length or not recorder.terminated_at) and np.ptp(recorder.rewards) > 0:
         reward_origin = float(np.mean(recorder.rewards))

@@ -13,7 +13,7 @@ Play = Callable[[str, int], Floats]
 """Plays so many episodes on new seeds, for a point of the curve of that kind, and gives their returns."""
 
 _TRIAL_EPISODES = 10
-# Weights that are short of the target get a full validation only this seldom, in case none ever reach it.
+# Weights that are not promising get a full validation only this seldom, in case none ever are.
 _FULL_EVERY = 8
 _PATIENCE = 6
 
@@ -51,7 +51,8 @@ class Standing:
         if trial.mean() + margin(trial) < self.assured:
             return False
         is_due = is_last or self.validations % _FULL_EVERY == 0
-        if not (is_due or target is None or reaches(trial.mean(), target)):
+        is_promising = trial.mean() > self.assured if target is None else reaches(trial.mean(), target)
+        if not (is_due or is_promising):
             return False
 
         returns = play("confirm", episodes)
