@@ -23,9 +23,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="LunarLander-v3")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--generations", type=int, default=he.Options.generations)
     args = parser.parse_args()
     owner, twin = (Owner(EnvPool(args.env, as_features), seed=args.seed) for _ in range(2))
-    training = Training(he.Options(seed=args.seed), None, "seal")
+    training = Training(he.Options(seed=args.seed, generations=args.generations), None, "seal")
     replay_seconds = 0.0
 
     def replay(asked: Round, returns: Returns) -> None:

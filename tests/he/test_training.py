@@ -141,6 +141,32 @@ def test_a_stalled_search_starts_anew_and_keeps_its_best():
     assert means[30:39].min() > 8.5 and means[40:].min() < 7 and result.mean_return > 9.5
 
 
+class Brake(Signs):
+    """Signs with a third action, which is worth ``prize``."""
+
+    prize = -5
+
+    def __init__(self):
+        self.action_space = Discrete(3, start=1)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, self.prize if action == 3 else reward, *rest
+
+
+def test_a_jump_finds_an_action_that_the_search_had_ruled_out():
+    env = Brake()
+
+    def deal(point):
+        if (point.generation, point.kind) == (30, "explore"):
+            env.prize = 5
+
+    options = SMALL(episodes=2, generations=30, validation_episodes=20, target=np.inf)
+    result = he.train(env, options, encrypted=False, on_round=deal)
+    assert max(point.mean_return for point in result.curve if point.kind == "validate") < 12
+    assert result.mean_return > 20
+
+
 def test_a_lucky_validation_does_not_end_the_run():
     bonus = [0]
 

@@ -25,7 +25,7 @@ from gym_encrypt.wrappers.minigrid import is_minigrid
 _KIND = "feature map"
 _VERSION = 2
 # The farthest value seen is at most this many deviations out, so that a rare flag does not drown the rest.
-_FARTHEST = 4
+_FARTHEST = 8
 # A feature is linear up to the knee, and approaches the knee plus the tail beyond it.
 _KNEE = 10.0
 _TAIL = 30.0
@@ -110,10 +110,10 @@ class FeatureMap:
         low, high = np.quantile(found.observations, [0.1, 0.9], axis=0)
         margin = np.where(high > low, _KNEE * (high - low), np.inf)
         mean, deviation = measure(found.observations.clip(low - margin, high + margin))
-        # What a policy can reach should lie before the knee, unless the plant runs away.
-        reach = abs(found.extremes - mean).max(axis=0)
-        deviation = np.clip(reach / _KNEE, deviation, _KNEE * deviation)
-        return cls(mean, deviation, name_of(env), env_digest).widened(reach)
+        # Where a policy can keep a feature should lie before the knee, unless the plant runs away.
+        distances = abs(found.held - mean)
+        deviation = np.clip(np.quantile(distances, 0.75, axis=0) / _FARTHEST, deviation, _KNEE * deviation)
+        return cls(mean, deviation, name_of(env), env_digest).widened(distances.max(axis=0))
 
     def widened(self, reach: Floats) -> FeatureMap:
         """This map, with a deviation for each feature that had none and has now moved by ``reach``."""

@@ -22,6 +22,7 @@ _OBSERVATIONS = 4000
 # No episode fills the sample alone, as some features change only from one episode to the next.
 _FROM_ONE_EPISODE = 500
 _HELD_EPISODES = 8
+_KEEP_HELD_EVERY = 10
 _LONGEST_EPISODE = 100_000
 _CHECKERS = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing)
 
@@ -31,12 +32,12 @@ class Survey(NamedTuple):
 
     Attributes:
         observations: A sample of them, one in each row.
-        extremes: The lowest and the highest value of each feature, when one action is held throughout.
+        held: Some of those that come when one action is held for a whole episode.
         threshold: The return that the env registers as solved, unless a wrapper has changed the rewards.
     """
 
     observations: Floats
-    extremes: Floats
+    held: Floats
     threshold: float | None
 
 
@@ -47,7 +48,8 @@ class RandomAgent:
         self._space = copy.deepcopy(space)
         self._space.seed(0)
         self.seen: list[Floats] = []
-        self.extremes = np.empty(0)
+        self.held: list[Floats] = []
+        self._held_steps = 0
         self.draw()
 
     def draw(self) -> None:
@@ -71,10 +73,10 @@ class RandomAgent:
         return self.wander(observations, masks)
 
     def hold(self, observations: list[Any], masks: Masks | None) -> Array:
-        """Take the same action again, and note how far the features get."""
-        row = as_rows(observations, np.size(observations[0]))[0]
-        low, high = self.extremes if self.extremes.size else (row, row)
-        self.extremes = np.array([np.minimum(low, row), np.maximum(high, row)])
+        """Take the same action again, and keep some of the observations."""
+        if self._held_steps % _KEEP_HELD_EVERY == 0:
+            self.held.append(as_rows(observations, np.size(observations[0]))[0])
+        self._held_steps += 1
         return self._allowed(masks)
 
 
@@ -129,7 +131,7 @@ def survey(env: Env) -> Survey:
     threshold = None
     if spec and spec.reward_threshold is not None and same_rewards:
         threshold = float(spec.reward_threshold)
-    return Survey(np.array(agent.seen), agent.extremes, threshold)
+    return Survey(np.array(agent.seen), np.array(agent.held), threshold)
 
 
 def digest(value: Any) -> str:

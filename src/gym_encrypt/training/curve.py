@@ -18,7 +18,7 @@ class Point(NamedTuple):
 
     Attributes:
         generation: How many generations were done. In Q-learning, how many steps.
-        kind: "explore" for training itself. "validate", "confirm" and "final" measure one policy.
+        kind: "explore" or "jump" for training itself. Each other kind measures one policy.
         owners: How many owners finished the round.
         mean_return: The mean of the round's returns.
         best_return: The mean of its best policy's returns.

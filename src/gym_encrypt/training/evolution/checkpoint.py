@@ -19,7 +19,7 @@ from gym_encrypt.transforms import Floats
 
 _KIND = "checkpoint"
 _VERSION = 2
-_HEADER_FIELDS = "fixed", "seed", "encrypted", "envs", "ran_away", "restarted_at"
+_HEADER_FIELDS = "fixed", "seed", "encrypted", "envs", "ran_away", "restarted_at", "jumped_at"
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Checkpoint:
         envs: A digest of each kind of env that has taken part.
         ran_away: Whether the search had to stop because its weights outgrew all use.
         restarted_at: The generation at which the search last started anew.
+        jumped_at: The generation at which it last tried jumps.
     """
 
     task: Task
@@ -53,6 +54,7 @@ class Checkpoint:
     envs: list[str] = field(default_factory=list)
     ran_away: bool = False
     restarted_at: int = 0
+    jumped_at: int = 0
 
     def save(self, path: StrPath) -> None:
         """Write the checkpoint, atomically."""

@@ -6,7 +6,7 @@ from gym_encrypt.protocol import Count, Finite, Message
 
 SERVICE = "train"
 
-RoundKind = Literal["explore", "validate", "confirm", "final"]
+RoundKind = Literal["explore", "validate", "jump", "trial", "confirm", "final"]
 
 
 class Round(Message, frozen=True):

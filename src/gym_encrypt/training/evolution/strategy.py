@@ -26,6 +26,10 @@ class Strategy:
         """The best guess."""
         return np.array(self._search.mean)
 
+    def move_to(self, mean: Floats) -> None:
+        """Go on from elsewhere, with the same step size and covariance."""
+        self._search._mean = mean.copy()
+
     def ask(self, seed: int) -> list[Floats]:
         """A generation of candidates."""
         self._search.reseed_rng(seed)

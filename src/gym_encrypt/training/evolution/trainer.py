@@ -23,6 +23,8 @@ _VALIDATE_EVERY = 10
 # An easy task is over long before the tenth generation, and on a real plant every episode counts.
 _EARLY_VALIDATIONS = (2, 4, 6, 8)
 _PATIENCE = 3
+# A jump moves one weight by this many times the size of a usual one.
+_JUMP = 3
 _STALL_GENERATIONS = 13
 # Sums of such returns, and their squares, stay finite.
 _MAX_RETURN = 1e100
@@ -59,6 +61,9 @@ class Trainer:
             self._resume(resumed, encrypted)
         self.resumed_at = self.generation if resumed else None
         self._awaits_known_env = bool(self.state.envs)
+        self._jump_is_due = False
+        self._to_beat = math.inf
+        self._trial: Floats | None = None
         self._just_resumed = resumed is not None
         self._unconfirmed = self.state.assured > -math.inf
 
@@ -122,6 +127,10 @@ class Trainer:
             return "explore"
         if self._unconfirmed:
             return "confirm"
+        if self._jump_is_due:
+            return "jump"
+        if self._trial is not None:
+            return "trial"
         spent = self.generation >= self.options.generations or self.state.ran_away
         if curve[-1].kind == "explore":
             return "validate" if spent or self._validation_is_due() else "explore"
@@ -145,17 +154,32 @@ class Trainer:
         kind = self.kind
         vectors = [self.state.best]
         episodes = self.options.validation_episodes
-        if kind == "explore":
-            seed = np.random.SeedSequence([self.state.seed, self.generation]).generate_state(1)[0]
-            self._candidates = self._strategy.ask(int(seed))
+        seed = int(np.random.SeedSequence([self.state.seed, self.generation]).generate_state(1)[0])
+        if kind in ("explore", "jump"):
+            self._candidates = self._strategy.ask(seed) if kind == "explore" else self._jumps(seed)
             vectors = self._candidates
             episodes = 2 * math.ceil(self.options.episodes / owners / 2)
-        elif kind == "validate":
-            vectors = [self._strategy.mean]
+        elif kind in ("validate", "trial"):
+            vectors = [self._strategy.mean if self._trial is None else self._trial]
             episodes = math.ceil(episodes / owners)
         target = self.target if math.isfinite(self.target or 0) else None
         policies = [self.units.convert(self._as_policy(vector)) for vector in vectors]
         return Round(self.generation, kind, len(vectors), episodes, target), policies
+
+    def _jumps(self, seed: int) -> list[Floats]:
+        """The search's mean with one weight moved far, for each candidate.
+
+        An action that the search has ruled out in some state is beyond its small steps, however good it has
+        since become. A lander, say, learns to brake on the ground, and then never tries switching off.
+        """
+        mean = self._strategy.mean
+        # Raising an action's weight reaches more than lowering it, so each is raised before any is lowered.
+        order = np.random.default_rng(seed).permutation(len(mean))
+        jumps = np.tile(mean, (self.options.population, 1))
+        for number, jump in enumerate(jumps):
+            turn, place = divmod(number, len(mean))
+            jump[order[place]] += (-1) ** turn * (1 + turn // 2) * _JUMP * np.sqrt(np.mean(mean**2))
+        return list(jumps)
 
     def read_returns(self, reported: Returns, asked: Round) -> Floats:
         """One owner's returns as a (policies, episodes) table, if they answer the round."""
@@ -196,24 +220,47 @@ class Trainer:
         if kind == "explore":
             state.ran_away = not self._strategy.tell(self._candidates, values)
         elif kind == "validate":
-            self._validate(assured)
+            self._validate(assured, margin(table))
+        elif kind == "jump":
+            self._jump_is_due = False
+            self._trial = self._candidates[values.argmax()]
+        elif kind == "trial":
+            self._try(assured)
         elif kind == "confirm" and not reaches(point.mean_return, state.assured):
             state.assured = assured
         state.search = self._strategy.state()
         return point
 
-    def _validate(self, assured: float) -> None:
+    def _keep_if_best(self, vector: Floats, assured: float) -> None:
         state = self.state
         if assured >= state.assured:
             state.assured = assured
             state.former_best = state.best
-            state.best = self._strategy.mean
+            state.best = vector
         # Of many validations one is bound to be lucky, so the one that would end the run is played again.
-        if reaches(state.assured, self.target):
-            self._unconfirmed = True
-        elif self.target not in (None, math.inf) and self._has_stalled():
+        self._unconfirmed = bool(reaches(state.assured, self.target))
+
+    def _validate(self, assured: float, luck: float) -> None:
+        state = self.state
+        has_gained = assured > state.assured + luck / 2
+        self._keep_if_best(self._strategy.mean, assured)
+        self._to_beat = assured + luck / 2
+        if self._unconfirmed:
+            return
+        if self.target not in (None, math.inf) and self._has_stalled():
             state.restarted_at = self.generation
             self._start_search(state.seed + self.generation)
+        elif not has_gained and self.generation >= state.jumped_at + _VALIDATE_EVERY:
+            state.jumped_at = self.generation
+            self._jump_is_due = not isinstance(self._action_space, Box)
+
+    def _try(self, assured: float) -> None:
+        """Take the best jump up if it is clearly better than where the search stands."""
+        assert self._trial is not None
+        if assured > self._to_beat:
+            self._strategy.move_to(self._trial)
+            self._keep_if_best(self._trial, assured)
+        self._trial = None
 
     def _has_stalled(self) -> bool:
         """Whether the last third of this search's generations did no better than the third before."""
