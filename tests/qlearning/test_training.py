@@ -192,6 +192,7 @@ def test_the_commands_train_locally_and_with_a_provider(cli, tmp_path):
     assert cli(f"train {flags} --method q")["resumed"]
     with he.ReplayService(tmp_path / "provider") as service, remote.Server(service, port=0) as server:
         connected = cli(f"connect {server.url} {flags}")
+        assert "no replay key" in cli(f"connect {server.url} Signs-v0 --key missing.key", status=2)
     assert connected["updates"] == 6
     assert he.QPolicy.load(connected["policy"]).action_space == Signs().action_space
     assert len(list((tmp_path / "provider").rglob("*.chunk"))) == 5

@@ -200,7 +200,7 @@ def connect(
             env_kwargs=keywords,
             reset_seed=seed,
             provider=functools.partial(remote.connect, url, **link),
-            key=key,
+            key=qlearning.load_replay_key(key),
             reconnect=reconnect,
         )
         out = out or runs.run_folder(env_id, keywords, "q", "remote")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gym_encrypt import he
+from gym_encrypt import container, he
 from gym_encrypt.cli.common import progress, report
 from gym_encrypt.cli.runs import judge, say, showing
 from gym_encrypt.training.folder import Folder
@@ -37,6 +37,18 @@ def refuse_unused(context: typer.Context, user: str, *names: str) -> None:
         if source is not None and source.name == "COMMANDLINE":
             flag = "--" + name.replace("_", "-")
             raise ValueError(f"{flag} means nothing to {user}. Leave it out, or use another method.")
+
+
+def load_replay_key(path: Path | None) -> he.ReplayKey | None:
+    """The key in the file of ``--key``, if one was given."""
+    if path is None:
+        return None
+    if not path.is_file() or container.kind_of(path) != he.ReplayKey.file_kind:
+        raise ValueError(
+            f"{path} is no replay key. Pass the replay.key of a run, or leave --key out: the run then keeps "
+            "its key in its folder."
+        )
+    return he.ReplayKey.load(path)
 
 
 def run(train: Callable[..., he.QResult], options: he.QOptions, out: Path, as_json: bool) -> None:

@@ -11,11 +11,13 @@ from gym_encrypt.transforms import Floats
 
 # λ: how much a target leans on the rewards that followed, and not on the next Q-value.
 _TRACE = 0.7
+# The step sizes of what all actions share, and of the differences between them.
 _VALUE_RATE = 0.4
 _ADVANTAGE_RATE_PER_ACTION = 0.1
 _LARGEST_ADVANTAGE_RATE = 0.6
+# Added to the Gram matrix, so that rare features take small steps.
 _RIDGE = 0.01
-# The advantages' weights decay by this share of the ridge. Above 2 / the advantage rate they would diverge.
+# The advantages' weights decay by this share of the ridge.
 _DECAY = 0.3
 _CHUNKS_AT_FULL_RATE = 192
 _UPDATES_PER_ROUND = 6
@@ -29,9 +31,8 @@ def td_errors(sample: Sample, discount: float, lowest: float, highest: float) ->
 
     No value can lie outside ``lowest`` to ``highest``, so estimates are clipped to that.
     """
-    next_values = (
-        np.where(sample.next_masks, sample.next_q_values, -np.inf).max(axis=-1).clip(lowest, highest)
-    )
+    allowed_next = np.where(sample.next_masks, sample.next_q_values, -np.inf)
+    next_values = allowed_next.max(axis=-1).clip(lowest, highest)
     discounts = discount * ~sample.terminated
 
     returns = sample.rewards + discounts * next_values

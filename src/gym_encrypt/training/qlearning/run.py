@@ -81,9 +81,8 @@ class Run:
         validated_at = replay.chunks
         while not self.is_over:
             least_epsilon = 1 - replay.chunks / _CHUNKS_UNTIL_GREEDY
-            transition = explorer.decide(
-                state.learner.weights, least_epsilon, self._options.steps - state.steps
-            )
+            steps_left = self._options.steps - state.steps
+            transition = explorer.decide(state.learner.weights, least_epsilon, steps_left)
             replay.add(*transition)
             state.learner.observe(transition.features, transition.reward)
             state.steps = explorer.steps
@@ -98,9 +97,8 @@ class Run:
 
             # There may be only one env, so a validation waits for the episode's end.
             is_last = state.steps >= self._options.steps
-            validation_is_due = (
-                replay.chunks >= validated_at + _CHUNKS_PER_VALIDATION and not explorer.is_playing
-            )
+            new_chunks = replay.chunks - validated_at
+            validation_is_due = new_chunks >= _CHUNKS_PER_VALIDATION and not explorer.is_playing
             if validation_is_due or is_last:
                 validated_at = learned_at
                 self._validate(is_last)
@@ -110,6 +108,9 @@ class Run:
 
     def finish(self) -> float:
         """Measure the best policy on new seeds, and return its mean."""
+        if not self._state.standing.gains:
+            # A run that was killed early, and resumed with fewer steps, has no best policy yet.
+            self._validate(is_last=True)
         returns = self._play(self._state.policy, "final", self._options.validation_episodes)
         if self._folder:
             self._publish(self._folder)

@@ -11,6 +11,7 @@ from gym_encrypt.acting.survey import episode_limit, survey
 from gym_encrypt.pipelines import make
 from gym_encrypt.pipelines.published import has_own_observations
 from gym_encrypt.training.qlearning.replay import MAX_ACTIONS
+from gym_encrypt.transforms import Floats
 from gym_encrypt.wrappers import Flatten
 from gym_encrypt.wrappers.base import Env, Info, Step, name_of
 from gym_encrypt.wrappers.minigrid import is_minigrid
@@ -91,13 +92,13 @@ class Habits(NamedTuple):
 
 
 class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
-    """Keeps each reward, and the length of each episode that ends."""
+    """Keeps each reward, and the length of each episode that terminates."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.rewards: list[float] = []
         self.terminated_at: list[int] = []
-        self.longest = 0
+        self._longest = 0
         self._length = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
@@ -108,10 +109,16 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.rewards.append(float(reward))
         self._length += 1
-        self.longest = max(self.longest, self._length)
+        self._longest = max(self._longest, self._length)
         if terminated:
             self.terminated_at.append(self._length)
         return observation, reward, terminated, truncated, info
+
+    def fixed_length(self) -> int | None:
+        """The step at which every episode that got so far has terminated, if enough have."""
+        if len(self.terminated_at) >= _ENDS_THAT_SHOW_A_RULE and min(self.terminated_at) == self._longest:
+            return self._longest
+        return None
 
 
 def study(env: Env, env_digest: str) -> tuple[FeatureMap, Habits, int]:
@@ -121,29 +128,29 @@ def study(env: Env, env_digest: str) -> tuple[FeatureMap, Habits, int]:
     limit = episode_limit(recorder)
     inputs = FeatureMap.from_survey(env, found, env_digest)
 
-    moves = np.diff(inputs(found.observations)[:, inputs.deviation > 0], axis=0)
-    hold = 1
-    if moves.size:
-        distances = np.linalg.norm(moves, axis=1)
-        # Steps that move nothing, as against a wall, say nothing of the env's pace.
-        typical_move = float(np.median(distances[distances > 0])) if distances.any() else math.inf
-        hold = min(max(round(_MOVE_PER_DECISION / typical_move), 1), _LONGEST_HOLD)
-
+    fixed_length = recorder.fixed_length()
     # Where the actions do not decide when an episode ends, the rewards' origin means nothing. Left in, a
     # large one would drown the differences between actions.
-    fixed_length = None
-    if (
-        len(recorder.terminated_at) >= _ENDS_THAT_SHOW_A_RULE
-        and min(recorder.terminated_at) == recorder.longest
-    ):
-        fixed_length = recorder.longest
     reward_origin = 0.0
     if (fixed_length or not recorder.terminated_at) and np.ptp(recorder.rewards) > 0:
         reward_origin = float(np.mean(recorder.rewards))
 
-    longest_episode = None if limit == math.inf else int(limit)
-    return (
-        inputs,
-        Habits(found.threshold, longest_episode, hold, reward_origin, fixed_length),
-        len(recorder.rewards),
+    habits = Habits(
+        threshold=found.threshold,
+        longest_episode=None if limit == math.inf else int(limit),
+        hold=_hold_for(inputs(found.observations)),
+        reward_origin=reward_origin,
+        fixed_length=fixed_length,
     )
+    return inputs, habits, len(recorder.rewards)
+
+
+def _hold_for(path: Floats) -> int:
+    """How long to hold an action, given the standardised observations of consecutive steps."""
+    distances = np.linalg.norm(np.diff(path, axis=0), axis=1)
+    # Steps that move nothing, as against a wall, say nothing of the env's pace.
+    moves = distances[distances > 0]
+    if not moves.size:
+        return 1
+    steps = round(_MOVE_PER_DECISION / float(np.median(moves)))
+    return min(max(steps, 1), _LONGEST_HOLD)
