@@ -10,6 +10,7 @@ import dqn_extensions
 import sb3_ppo
 from experiment import EMPTY_ROOM, Task
 
+from reproduce import q_learning
 from reproduce.baselines import BLIND, OPTIMAL, UNIFORM
 
 Settings = dict[str, Any]
@@ -17,6 +18,7 @@ Settings = dict[str, Any]
 LEARNERS: dict[str, tuple[type[Task], Callable[..., object]]] = {
     "dqn": (dqn_extensions.Args, dqn_extensions.train),
     "ppo": (sb3_ppo.Args, sb3_ppo.train),
+    "q": (q_learning.Args, q_learning.train),
 }
 ROOMS = ("5x5", "6x6", "8x8", "16x16")
 STARTS = ("fixed", "random")
@@ -86,6 +88,14 @@ TUNED: dict[str, Settings] = {
         "huber": 15,
         "n_step": 4,
     },
+}
+# The most steps of the linear Q-learner, with or without --full. It stops once it has reached its target.
+Q_STEPS = {
+    "5x5-random": 23_000,
+    "6x6-random": 23_000,
+    "8x8-random": 23_000,
+    HARDEST_ROOM: 15_000,
+    LANDER: 95_000,
 }
 
 
@@ -188,3 +198,7 @@ def cells(full: bool = False, steps: int | None = None) -> Iterator[Cell]:
                     if settings.get("learning_starts", 0) > steps // 4:
                         settings["learning_starts"] = steps // 4
                 yield Cell(f"{place}/{cipher}{suffix}", algorithm, settings)
+        if place in Q_STEPS:
+            settings = {**env_settings, "cipher": "none", "steps": Q_STEPS[place] if steps is None else steps}
+            yield Cell(f"{place}/none+q", "q", settings)
+            yield Cell(f"{place}/ckks+q", "q", {**settings, "ckks": True})

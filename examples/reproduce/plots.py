@@ -12,7 +12,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from reproduce.baselines import BLIND, OPTIMAL, UNIFORM
-from reproduce.grid import CIPHERS, COMPARISON_ROOM, EXTENSIONS, FORMATS, HARDEST_ROOM, LANDER, ROOMS, STARTS
+from reproduce.grid import (
+    CIPHERS,
+    COMPARISON_ROOM,
+    EXTENSIONS,
+    FORMATS,
+    HARDEST_ROOM,
+    LANDER,
+    Q_STEPS,
+    ROOMS,
+    STARTS,
+)
 from reproduce.summary import Curves, interval
 
 # The line style and the label of each baseline.
@@ -50,8 +60,12 @@ def _layouts() -> Iterator[tuple[str, list[Panel]]]:
     yield "extensions", _comparison([*EXTENSIONS, "ppo"])
     yield "tuned", [Panel(HARDEST_ROOM, "", ["none", "ecb", "ecb+tuned", "ecb+ppo"])]
     plain_lander = Panel(LANDER, "", ["none", "ecb", "cbc"])
-    tuned_lander = Panel(LANDER, "", ["none+tuned", "ecb+tuned"])
+    tuned_lander = Panel(LANDER, "", ["none+tuned", "ecb+tuned", "none+q", "ckks+q"])
     yield "lander", [plain_lander, tuned_lander]
+    yield (
+        "q-learning",
+        [Panel(place, "", ["ecb", "cbc", "none+q", "ckks+q"]) for place in Q_STEPS if place != LANDER],
+    )
 
 
 def _colours(layout: list[Panel]) -> dict[str, str]:

@@ -26,7 +26,7 @@ class Result:
         options: The flags that differ from the thesis's preset.
         training: The mean return of the training episodes in each tenth of the run. NaN is an empty field.
         greedy: The greedy return after each tenth. A baseline has only the last.
-        note: A blind policy's chance of each action.
+        note: A blind policy's chance of each action, or what a run of the linear Q-learner cost.
     """
 
     cell: str

@@ -8,6 +8,7 @@ import experiment
 import numpy as np
 
 import gym_encrypt as ge
+from reproduce import q_learning
 from reproduce.baselines import baseline
 from reproduce.grid import LEARNERS, Cell
 from reproduce.results import Result
@@ -24,6 +25,10 @@ def run(cell: Cell, seed: int) -> Result:
         training = (math.nan,) * experiment.EVALUATIONS
         greedy = (*training[:-1], mean_return)
         return Result(cell.name, seed, cell.options, training, greedy, note)
+
+    if isinstance(args, q_learning.Args):
+        training_tenths, greedy_tenths, note = q_learning.train(args)
+        return Result(cell.name, seed, cell.options, tuple(training_tenths), tuple(greedy_tenths), note)
 
     # Anyone can derive this key, which makes the run repeatable. A key that guards data must be generated.
     key = ge.Key(np.random.default_rng(seed).bytes(args.key_bits // 8))

@@ -101,7 +101,7 @@ def test_the_published_file_holds_the_whole_grid():
 
 def test_every_panel_has_bands_and_both_baselines(published):
     panels = [axes for _, figure in plots.figures(published) for axes in figure.axes]
-    assert len(panels) == 30
+    assert len(panels) == 38
     for axes in panels:
         assert {"uniform random", "best blind policy"} < {line.get_label() for line in axes.lines}
         assert axes.collections
