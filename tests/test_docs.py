@@ -7,6 +7,7 @@ from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = ["README", "quickstart", "serving", "acting", "training", "deployment", "leakage", "timings"]
+RUNNABLE += ["q-learning"]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def has_time_limit(env: Env) -> bool:
     return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
 
 
-class _MaskReader:
+class MaskReader:
     """Collects what each env forbids, in ``info["action_mask"]`` or through ``action_masks()``."""
 
     def __init__(self, envs: Sequence[Env]) -> None:
@@ -72,7 +72,7 @@ def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float, keep
     starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
     observations = [observation for observation, _ in starts]
     running = {index: info for index, (_, info) in enumerate(starts)}
-    masks = _MaskReader(envs)
+    masks = MaskReader(envs)
     discrete = isinstance(envs[0].action_space, gym.spaces.Discrete)
     returns = [0.0] * len(envs)
     steps = 0

@@ -27,7 +27,8 @@ def top_bits(party: Party, shares: Words, bits: int) -> Words:
     It is exact if the value is a whole multiple of ``PRIME / 2**bits``, and is else rounded at random.
     """
     factor = 2.0**bits / PRIME
-    return np.floor(shares * (factor if party.is_owner else -factor)).astype(np.int64)
+    scaled: Words = np.floor(shares * (factor if party.is_owner else -factor)).astype(np.int64)
+    return scaled
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_encrypt.acting.actions import Masks, to_actions
-from gym_encrypt.acting.episodes import _MaskReader
+from gym_encrypt.acting.episodes import MaskReader
 from gym_encrypt.training.qlearning.policy import RandomFeatures
 from gym_encrypt.training.qlearning.study import Habits
 from gym_encrypt.transforms import Floats
@@ -59,7 +59,7 @@ class Explorer:
         self._habits = habits
         self._discount = discount
         self._random = np.random.default_rng(seed)
-        self._mask_reader = _MaskReader([env])
+        self._mask_reader = MaskReader([env])
         self._first_action = int(getattr(env.action_space, "start", 0))
         self._reach = np.zeros(len(features.inputs.mean))
         self._epsilon = 0.0
