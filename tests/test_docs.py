@@ -6,8 +6,17 @@ import pytest
 from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["README", "quickstart", "serving", "acting", "training", "deployment", "leakage", "timings"]
-RUNNABLE += ["q-learning"]
+RUNNABLE = [
+    "README",
+    "quickstart",
+    "serving",
+    "acting",
+    "training",
+    "q-learning",
+    "deployment",
+    "leakage",
+    "timings",
+]
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ class Link:
                 return message
 
     def follow(self, turns: Turns[T]) -> T:
-        """Run a part of the owner's side that is written as a provider's is, so that both can share its code."""
+        """Run a part of the owner's side that is written as a provider's is, so both can share its code."""
         try:
             turn = next(turns)
             while True:
