@@ -64,10 +64,10 @@ class MaskReader:
         return masks
 
 
-def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float, keep_size: bool = True) -> Played:
+def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float) -> Played:
     """Play one episode in each env, to its end or for ``limit`` steps.
 
-    With ``keep_size``, ``act`` always gets one row for each env, so a batch hides how many have ended.
+    ``act`` always gets one row for each env, so a batch hides how many have ended.
     """
     starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
     observations = [observation for observation, _ in starts]
@@ -78,14 +78,7 @@ def play(envs: Sequence[Env], seeds: Sequence[int], act: Act, limit: float, keep
     steps = 0
     length = 0
     while running and length < limit:
-        allowed = masks.read(running)
-        if keep_size:
-            chosen = act(observations, allowed)
-        else:
-            rows = list(running)
-            taken = act([observations[row] for row in rows], None if allowed is None else allowed[rows])
-            chosen = np.zeros((len(envs), *taken.shape[1:]), taken.dtype)
-            chosen[rows] = taken
+        chosen = act(observations, masks.read(running))
         # Envs check and compare Python integers faster than NumPy's.
         actions = chosen.tolist() if discrete else chosen
         steps += len(running)

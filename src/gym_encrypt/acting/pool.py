@@ -72,13 +72,10 @@ class EnvPool:
             if taken > self._spare_bytes:
                 self._most = len(self._envs)
 
-    def play(
-        self, seeds: Sequence[int], act_from: Callable[[int], Act], widest: int, keep_size: bool = True
-    ) -> Played:
+    def play(self, seeds: Sequence[int], act_from: Callable[[int], Act], widest: int) -> Played:
         """Play an episode for each seed, in waves of at most ``widest``.
 
-        ``act_from`` gets the number of a wave's first episode, and gives what acts in that wave. Without
-        ``keep_size``, that gets the observations of running episodes only.
+        ``act_from`` gets the number of a wave's first episode, and gives what acts in that wave.
         """
         wanted = min(widest, len(seeds))
         while len(self._envs) < min(wanted, self._most or wanted):
@@ -90,7 +87,7 @@ class EnvPool:
         waves = []
         for first in range(0, len(seeds), width):
             batch = seeds[first : first + width]
-            waves.append(play(self._envs[: len(batch)], batch, act_from(first), self.limit, keep_size))
+            waves.append(play(self._envs[: len(batch)], batch, act_from(first), self.limit))
         returns, steps, cut = zip(*waves, strict=True)
         return Played(np.concatenate(returns), sum(steps), sum(cut))
 

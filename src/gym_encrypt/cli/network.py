@@ -250,8 +250,6 @@ def connect(
                 return policy.predict(observations, action_masks=masks)[0]
 
             start = time.perf_counter()
-            # On shares each row has its own cost, so rows of ended episodes are left out.
-            seeds = draw_seeds(episodes, seed, "connect")
-            played = pool.play(seeds, lambda _: act, _SIDE_BY_SIDE, keep_size=service != "shares")
+            played = pool.play(draw_seeds(episodes, seed, "connect"), lambda _: act, _SIDE_BY_SIDE)
     result = {"mean_return": float(played.returns.mean()), "episodes": episodes, "steps": played.steps}
     report({**result, "cut_episodes": played.cut, "seconds": time.perf_counter() - start}, as_json)
