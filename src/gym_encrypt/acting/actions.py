@@ -87,6 +87,11 @@ def check_masks(masks: Masks, space: Space[Any]) -> None:
         raise ValueError("An action mask forbids every option. Allow one, or end the episode there.")
 
 
+def bits_as_options(scores: Floats) -> Floats:
+    """Rows of a MultiBinary's scores as two options for each bit: off, which scores 0, and on."""
+    return np.stack([np.zeros_like(scores), scores], axis=-1).reshape(len(scores), -1)
+
+
 def to_actions(scores: Floats, space: Space[Any], coarse: bool = False, action_masks: Any = None) -> Array:
     """Turn each row of scores into an action.
 
@@ -101,7 +106,7 @@ def to_actions(scores: Floats, space: Space[Any], coarse: bool = False, action_m
     scores = np.asarray(scores)
     rows = scores.reshape(-1, count_scores(space))
     if isinstance(space, MultiBinary):
-        rows = np.stack([np.zeros_like(rows), rows], axis=-1).reshape(len(rows), -1)
+        rows = bits_as_options(rows)
     allowed = read_masks(action_masks, space, len(rows))
     if isinstance(space, Box):
         return _clip(rows, space, coarse)

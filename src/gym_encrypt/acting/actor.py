@@ -98,22 +98,15 @@ class Actor:
         """Put a question to the client. If the link is lost, start a new conversation and ask again."""
         conversation = self._current()
 
-        def attempt() -> T:
-            try:
-                if conversation.client is None:
-                    conversation.link = self._dial()
-                    route = routes()[conversation.link.expect_service(*routes())]
-                    conversation.client = route.client(conversation.link, self._request)
-                answer = question(conversation.client)
-            except BaseException:
-                # A reply may still be on its way, and must not pass for the answer to the next question.
-                self.close()
-                raise
-            self._retry.succeeded()
-            return answer
+        def exchange() -> T:
+            if conversation.client is None:
+                conversation.link = self._dial()
+                route = routes()[conversation.link.expect_service(*routes())]
+                conversation.client = route.client(conversation.link, self._request)
+            return question(conversation.client)
 
         with conversation.lock:
-            return self._retry(attempt)
+            return self._retry.ask(exchange, self.close)
 
     def predict(
         self,

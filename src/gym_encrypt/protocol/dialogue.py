@@ -205,3 +205,18 @@ class Retry:
                 if time.monotonic() >= self._deadline:
                     raise
                 time.sleep(_PAUSE_SECONDS)
+
+    def ask(self, exchange: Callable[[], T], hang_up: Callable[[], None]) -> T:
+        """Retry one ``exchange`` of a request and its answer, which must dial again after ``hang_up``."""
+
+        def attempt() -> T:
+            try:
+                answer = exchange()
+            except BaseException:
+                # An answer may still be on its way, and must not pass for that to the next request.
+                hang_up()
+                raise
+            self.succeeded()
+            return answer
+
+        return self(attempt)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, MultiBinary, Space
 from numpy.typing import ArrayLike
 
-from gym_encrypt.acting.actions import action_range, count_options, count_scores
+from gym_encrypt.acting.actions import action_range, bits_as_options, count_options, count_scores
 from gym_encrypt.acting.features import FeatureMap
 from gym_encrypt.acting.polynomial.policy import PolynomialPolicy
 from gym_encrypt.acting.shares.fixed_point import PRECISIONS, Converter
@@ -85,7 +85,7 @@ def _regret(actions: Array, scores: Floats, wanted: Array, space: Space[Any]) ->
         width = 2 * action_range(space)[1]
         return np.asarray(np.max(gaps / np.where(width > 0, width, 1), axis=1, initial=0))
     if isinstance(space, MultiBinary):
-        scores = np.stack([np.zeros_like(scores), scores], axis=-1).reshape(len(scores), -1)
+        scores = bits_as_options(scores)
     start = np.ravel(getattr(space, "start", 0))
     regrets = []
     for choice, options in enumerate(np.split(scores, np.cumsum(count_options(space))[:-1], axis=1)):

@@ -89,21 +89,7 @@ def train(
     backend: BackendName | None = None,
     on_round: Callable[[Point], None] | None = None,
 ) -> Result:
-    """Train a policy from scratch with a provider that gets only ciphertexts and rounded returns.
-
-    Args:
-        env: An env's id, a function that makes the env, or the one env that there is.
-        options: The provider's settings.
-        out: A folder for the policy, the feature map, the learning curve and a checkpoint. If it holds a
-            checkpoint, training goes on from there.
-        envs: The most copies of the env to play side by side. By default, as many as fit in 2 GiB.
-        env_kwargs: Keywords for the env.
-        encrypted: False runs the same training in the clear, to compare or to tune quickly.
-        reset_seed: Makes the owner's episodes repeatable, for experiments: a provider that guesses it can
-            replay them. By default they are secret, or in the clear they follow the seed of ``options``.
-        backend: The binding of SEAL.
-        on_round: Called with each round's point.
-    """
+    """Train by evolution. ``he.train`` is the way in, and describes the arguments."""
     start = time.perf_counter()
     options = options or Options()
     if reset_seed is None and not encrypted:

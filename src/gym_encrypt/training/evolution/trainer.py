@@ -212,7 +212,8 @@ class Trainer:
         generation = self.generation + (kind == "explore")
         point = Point(generation, kind, len(returns), float(values.mean()), float(values.max()))
         # A policy counts for what another sample of episodes would confirm.
-        assured = point.mean_return - margin(table)
+        luck = margin(table)
+        assured = point.mean_return - luck
         self._just_resumed = False
         self._unconfirmed = False
         if kind in ("explore", "validate"):
@@ -220,7 +221,7 @@ class Trainer:
         if kind == "explore":
             state.ran_away = not self._strategy.tell(self._candidates, values)
         elif kind == "validate":
-            self._validate(assured, margin(table))
+            self._validate(assured, luck)
         elif kind == "jump":
             self._jump_is_due = False
             self._trial = self._candidates[values.argmax()]

@@ -123,21 +123,14 @@ class EncryptedReplay(Replay):
         if self._owned is None:
             raise ValueError("The replay is closed. Open it again with its key and name.")
 
-        def attempt() -> M:
-            try:
-                if self._link is None:
-                    self._connect()
-                assert self._link is not None
-                self._link.send(request)
-                answer = self._link.receive(kind)
-            except BaseException:
-                # An answer may still be on its way, and must not pass for that to the next request.
-                self._hang_up()
-                raise
-            self._retry.succeeded()
-            return answer
+        def exchange() -> M:
+            if self._link is None:
+                self._connect()
+            assert self._link is not None
+            self._link.send(request)
+            return self._link.receive(kind)
 
-        return self._retry(attempt)
+        return self._retry.ask(exchange, self._hang_up)
 
     def _label(self, number: int) -> bytes:
         """Binds a record to its place, and to the sizes that give its bytes their meaning."""
