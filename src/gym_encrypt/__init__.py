@@ -9,6 +9,7 @@ from gym_encrypt.errors import FormatError, ProtocolError, RangeError, WrongKeyE
 from gym_encrypt.extras import MissingExtraError
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines import TaskImage, TileImage, make, make_raw, make_vec
+from gym_encrypt.transforms import ReferenceSet
 from gym_encrypt.wrappers import (
     AESCBC,
     AESECB,
@@ -21,7 +22,10 @@ from gym_encrypt.wrappers import (
     FullFrame,
     Grayscale,
     HomomorphicEncrypt,
+    KSame,
+    Marginals,
     PKCS7Pad,
+    PrivateNoise,
     ToFloat,
     WallPad,
     decrypt,
@@ -58,11 +62,15 @@ __all__ = [
     "Grayscale",
     "HEKey",
     "HomomorphicEncrypt",
+    "KSame",
     "Key",
+    "Marginals",
     "MissingExtraError",
     "PKCS7Pad",
+    "PrivateNoise",
     "ProtocolError",
     "RangeError",
+    "ReferenceSet",
     "TaskImage",
     "TileImage",
     "ToFloat",

@@ -17,9 +17,11 @@ from gym_encrypt import transforms
 from gym_encrypt.container import StrPath
 from gym_encrypt.keys import Key
 from gym_encrypt.lattice import LatticeKey
+from gym_encrypt.transforms import ReferenceSource
 from gym_encrypt.wrappers.vector import (
     VectorCipherWrapper,
     VectorEnv,
+    VectorProtectionWrapper,
     VectorTransformWrapper,
     single_space_of,
 )
@@ -122,3 +124,35 @@ class HomomorphicEncrypt(VectorCipherWrapper):
 
     def __init__(self, env: VectorEnv, he_key: LatticeKey | StrPath, keep_info: Iterable[str] = ()) -> None:
         super().__init__(env, transforms.HomomorphicEncrypt(single_space_of(env), he_key), keep_info)
+
+
+class PrivateNoise(VectorProtectionWrapper):
+    """:class:`gym_encrypt.PrivateNoise` for a vector env. Each env's observation spends ``epsilon``."""
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        epsilon: float,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        keep_info: Iterable[str] = (),
+    ) -> None:
+        super().__init__(env, transforms.PrivateNoise(single_space_of(env), epsilon, low, high), keep_info)
+
+
+class KSame(VectorProtectionWrapper):
+    """:class:`gym_encrypt.KSame` for a vector env. **Not secure.**"""
+
+    def __init__(
+        self, env: VectorEnv, reference: ReferenceSource, k: int, keep_info: Iterable[str] = ()
+    ) -> None:
+        super().__init__(env, transforms.KSame(single_space_of(env), reference, k), keep_info)
+
+
+class Marginals(VectorProtectionWrapper):
+    """:class:`gym_encrypt.Marginals` for a vector env. **Not secure.**"""
+
+    def __init__(
+        self, env: VectorEnv, reference: ReferenceSource, share: float, keep_info: Iterable[str] = ()
+    ) -> None:
+        super().__init__(env, transforms.Marginals(single_space_of(env), reference, share), keep_info)

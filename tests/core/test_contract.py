@@ -44,6 +44,11 @@ def room():
     return ge.make_raw(ROOM, max_steps=5)
 
 
+def observations_of(make):
+    env = make()
+    return np.array([env.reset(seed=seed)[0] for seed in range(100, 130)])
+
+
 CASES = {
     "Downsample": (picture, {"factor": (3, 2)}),
     "Grayscale": (picture, {}),
@@ -68,8 +73,14 @@ CASES = {
     "HomomorphicEncrypt/bfv/seal": (picture, {}),
     "HomomorphicEncrypt/ckks/pyfhel": (picture, {}),
     "HomomorphicEncrypt/bfv/pyfhel": (picture, {}),
+    "PrivateNoise": (vector, {"epsilon": 4000, "low": -3, "high": np.linspace(3, 4, 8)}),
+    "PrivateNoise/picture": (noise, {"epsilon": 400}),
+    "KSame": (vector, {"reference": observations_of(vector), "k": 3}),
+    "KSame/picture": (picture, {"reference": observations_of(picture), "k": 3}),
+    "Marginals": (picture, {"reference": observations_of(picture), "share": 0.5}),
 }
 CIPHERS = [name for name in CASES if name.startswith(("Det", "AES", "Hom"))]
+DISGUISES = [name for name in CASES if name.startswith(("PrivateNoise", "KSame", "Marginals"))]
 
 
 def marked(names):
@@ -77,6 +88,7 @@ def marked(names):
 
 
 ciphers_only = pytest.mark.parametrize("factory", marked(CIPHERS), indirect=True)
+protections_only = pytest.mark.parametrize("factory", marked(CIPHERS + DISGUISES), indirect=True)
 
 
 def build(name, inner, options):
@@ -99,6 +111,15 @@ def readable(env, observation, info):
 
 def first(env, seed=3):
     return readable(env, *env.reset(seed=seed))
+
+
+def assert_same(env, ours, theirs):
+    """Two readable observations of one state are equal, unless each has noise of its own."""
+    if isinstance(env, ge.PrivateNoise | ge.Marginals):
+        assert ours in env.observation_space
+        assert not np.array_equal(ours, theirs)
+    else:
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def test_all_public_wrappers_are_covered():
@@ -135,7 +156,8 @@ def test_rebuilds_from_the_spec_as_json(factory):
     env = factory()
     rebuilt = gym.make(EnvSpec.from_json(env.spec.to_json()))
     assert type(rebuilt) is type(env)
-    np.testing.assert_array_equal(first(rebuilt), first(env))
+    assert rebuilt.observation_space == env.observation_space
+    assert_same(env, first(rebuilt), first(env))
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
@@ -145,7 +167,7 @@ def test_survives_copying_mid_episode(factory, clone):
     env.step(1)
     twin = clone(env)
     (ours, *_, our_info), (theirs, *_, their_info) = env.step(0), twin.step(0)
-    np.testing.assert_array_equal(readable(env, ours, our_info), readable(env, theirs, their_info))
+    assert_same(env, readable(env, ours, our_info), readable(env, theirs, their_info))
 
 
 @pytest.mark.parametrize("kind", ["sync", "fork", "spawn", "subproc"])
@@ -161,7 +183,7 @@ def test_works_in_vector_envs(factory, kind):
         envs = SyncVectorEnv([factory] * 2) if kind == "sync" else AsyncVectorEnv([lambda: env], context=kind)
         batch, infos = envs.reset(seed=3)
         info = {name: values[0] for name, values in infos.items()}
-    np.testing.assert_array_equal(readable(env, batch[0], info), first(env))
+    assert_same(env, readable(env, batch[0], info), first(env))
     if isinstance(env, CipherWrapper):
         np.testing.assert_array_equal(ge.decrypt(envs, batch[0], info.get("iv")), first(env))
     envs.close()
@@ -193,7 +215,7 @@ def test_decrypts_what_it_was_given_also_through_to_float(factory):
     assert len(cipher.observation_space.shape) == 1 or factory.args[2]["keep_shape"]
 
 
-@ciphers_only
+@protections_only
 def test_info_holds_bookkeeping_and_chosen_names_only(factory):
     name, inner, options = factory.args
     for keep, expected in ((), {"episode"}), ("lives", {"episode", "lives"}):
@@ -213,12 +235,12 @@ def test_final_observations_are_ciphertext(factory):
     np.testing.assert_array_equal(env.decrypt(info["final_obs"][0], iv), env.unwrapped.last)
 
 
-@ciphers_only
+@protections_only
 def test_the_spec_tells_whether_it_is_randomised(factory):
     env = factory()
     differs = not np.array_equal(env.reset(seed=0)[0], env.reset(seed=0)[0])
-    assert differs == factory.args[0].startswith(("AESCBC", "Hom"))
-    assert env.spec.nondeterministic == ge.ToFloat(env).spec.nondeterministic == differs
+    assert differs == factory.args[0].startswith(("AESCBC", "Hom", "PrivateNoise", "Marginals"))
+    assert env.spec.nondeterministic == ge.Flatten(env).spec.nondeterministic == differs
     assert not env.env.spec.nondeterministic
 
 

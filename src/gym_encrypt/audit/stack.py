@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import gymnasium as gym
 
-from gym_encrypt.transforms import Cipher, ToFloat, Transform
+from gym_encrypt.transforms import Protection, ToFloat, Transform
 
 _OBSERVATION_WRAPPERS = gym.ObservationWrapper, gym.vector.VectorObservationWrapper
 
@@ -87,8 +87,8 @@ def _may_be_a_foreign_cipher(layer: Any) -> bool:
 
 
 def own_ciphers(layers: list[Any]) -> list[Any]:
-    """The layers that are ciphers of this library, outermost first."""
-    return [layer for layer in layers if isinstance(_transform_of(layer), Cipher)]
+    """The layers that are ciphers of this library, or disguises in a cipher's place, outermost first."""
+    return [layer for layer in layers if isinstance(_transform_of(layer), Protection)]
 
 
 def plaintext_env(layers: list[Any]) -> Any:
@@ -111,7 +111,7 @@ def undoable_transforms(layers: list[Any]) -> list[Transform]:
     found: list[Transform] = []
     for layer in layers:
         transform = _transform_of(layer)
-        if isinstance(transform, Cipher) or _may_be_a_foreign_cipher(layer):
+        if isinstance(transform, Protection) or _may_be_a_foreign_cipher(layer):
             break
         if isinstance(transform, ToFloat):
             found.append(transform)

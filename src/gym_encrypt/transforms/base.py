@@ -1,12 +1,12 @@
 """What all transforms share: the spaces on both sides, and the check of each input."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box, Space
 from numpy import ndarray
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -15,6 +15,8 @@ BLOCK = 16
 UINT8 = np.dtype(np.uint8)
 # Up to this many bytes, calls cost more than copies do.
 SMALL = 8192
+# Envs often write "no limit" as the largest float32.
+_UNBOUNDED = 1e30
 
 
 def byte_space(*shape: int) -> Box:
@@ -124,7 +126,47 @@ class Transform:
         """One row of bytes per observation; a view where the batch is contiguous."""
         return np.ndarray((len(batch), self.nbytes), UINT8, np.ascontiguousarray(batch))
 
+    def _per_feature(self, value: ArrayLike, name: str) -> Array:
+        try:
+            return np.broadcast_to(np.asarray(value, np.float64), self.shape).copy()
+        except ValueError:
+            raise self._refuse(
+                f"one {name} or one per feature, and got {value!r}", f"Pass {name}= in that shape."
+            ) from None
+
+    def _finite_range(
+        self, low: ArrayLike | None, high: ArrayLike | None, limit: float = _UNBOUNDED
+    ) -> tuple[Array, Array]:
+        """Each feature's bounds, which are the space's unless given. Any from ``limit`` on is refused."""
+        lows = self._per_feature(self.source.low if low is None else low, "low")
+        highs = self._per_feature(self.source.high if high is None else high, "high")
+        open_ended = np.flatnonzero(~(np.maximum(abs(lows), abs(highs)) < limit))
+        if open_ended.size:
+            raise self._refuse(
+                f"a finite range, which features {open_ended[:8].tolist()} lack",
+                "Pass low= and high=, each one number or one per feature.",
+            )
+        if (lows > highs).any():
+            raise ValueError(f"{self.name} got a low above its high. Swap them.")
+        return lows, highs
+
     def _refuse(self, needs: str, fix: str) -> ValueError:
         return ValueError(
             f"{self.name} needs {needs}, but the observation has {describe(self.source)}. {fix}"
         )
+
+    def _refuse_nan(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self.name} got NaN, which {reason}. Fix the env, or replace it first with "
+            "TransformObservation(env, np.nan_to_num, env.observation_space)."
+        )
+
+
+class Protection(Transform):
+    """A transform that stands between the owner and the provider: a cipher, or a disguise.
+
+    Attributes:
+        randomised: Whether equal observations give different results.
+    """
+
+    randomised: ClassVar[bool] = False

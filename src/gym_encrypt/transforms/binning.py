@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike
 
 from gym_encrypt.transforms.base import SMALL, UINT8, Array, Transform
 
-# Envs often write "no limit" as the largest float32.
-_UNBOUNDED = 1e30
 _MAX_BINS = 2**32
 _FLOAT64, _ZERO = np.dtype(np.float64), np.zeros(())
 
@@ -30,16 +28,7 @@ class Discretize(Transform):
         counts = self._per_feature(bins, "bins")
         if not ((counts >= 1) & (counts <= _MAX_BINS) & (counts == np.floor(counts))).all():
             raise ValueError(f"Discretize's bins must be whole numbers from 1 to 2**32, not {bins!r}.")
-        self.low = self._per_feature(self.source.low if low is None else low, "low")
-        self.high = self._per_feature(self.source.high if high is None else high, "high")
-        open_ended = np.flatnonzero(~(np.maximum(abs(self.low), abs(self.high)) < _UNBOUNDED))
-        if open_ended.size:
-            raise self._refuse(
-                f"a finite range, which features {open_ended[:8].tolist()} lack",
-                "Pass low= and high=, each one number or one per feature.",
-            )
-        if (self.low > self.high).any():
-            raise ValueError("Discretize got a low above its high. Swap them.")
+        self.low, self.high = self._finite_range(low, high)
         last = np.where(self.high > self.low, counts - 1, 0)
         self._index = np.min_scalar_type(int(counts.max()) - 1)
         # A Box whose bounds are equal makes Gymnasium's checker warn.
@@ -52,14 +41,6 @@ class Discretize(Transform):
         if self.dtype == self._index == UINT8 and not any(term.ndim for term in self._terms):
             self._table = self._bin(np.arange(256))
 
-    def _per_feature(self, value: ArrayLike, name: str) -> Array:
-        try:
-            return np.broadcast_to(np.asarray(value, np.float64), self.shape).copy()
-        except ValueError:
-            raise self._refuse(
-                f"one {name} or one per feature, and got {value!r}", f"Pass {name}= in that shape."
-            ) from None
-
     def _bin(self, values: Array) -> Array:
         low, counts, width, last = self._terms
         x = values.astype(_FLOAT64, "C")
@@ -69,10 +50,7 @@ class Discretize(Transform):
         x /= width
         flat = np.maximum(np.minimum(x, last, out=x), _ZERO, out=x).ravel()
         if math.isnan(flat.dot(flat)):
-            raise ValueError(
-                "Discretize got NaN, which has no bin. Fix the env, or replace it first with "
-                "TransformObservation(env, np.nan_to_num, env.observation_space)."
-            )
+            raise self._refuse_nan("has no bin")
         return x.astype(self._index)
 
     def _one(self, x: Array) -> Array:

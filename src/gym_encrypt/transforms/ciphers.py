@@ -2,7 +2,7 @@
 
 import threading
 from os import urandom
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives import ciphers
@@ -12,14 +12,13 @@ from numpy import ndarray
 
 from gym_encrypt.container import StrPath
 from gym_encrypt.keys import Key, SecretKey, derive, resolve
-from gym_encrypt.transforms.base import BLOCK, SMALL, UINT8, Array, Transform, byte_space, conform, describe
+from gym_encrypt.transforms.base import BLOCK, SMALL, UINT8, Array, Protection, byte_space, conform, describe
 
 
-class Cipher(Transform):
+class Cipher(Protection):
     """A transform under a key."""
 
     key: SecretKey
-    randomised: ClassVar[bool] = False
     detached_iv = False
     """Whether each output starts with an IV that the wrapper must move to ``info``."""
     max_error = 0.0

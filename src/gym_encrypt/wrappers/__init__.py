@@ -1,6 +1,7 @@
 """Thin Gymnasium wrappers over :mod:`gym_encrypt.transforms`."""
 
 from gym_encrypt.wrappers.ciphers import AESCBC, AESECB, DeterministicShuffle, HomomorphicEncrypt
+from gym_encrypt.wrappers.disguises import KSame, Marginals, PrivateNoise
 from gym_encrypt.wrappers.minigrid import DirectionEncode, FullFrame
 from gym_encrypt.wrappers.preprocess import (
     Crop,
@@ -26,7 +27,10 @@ __all__ = [
     "FullFrame",
     "Grayscale",
     "HomomorphicEncrypt",
+    "KSame",
+    "Marginals",
     "PKCS7Pad",
+    "PrivateNoise",
     "ToFloat",
     "WallPad",
     "decrypt",

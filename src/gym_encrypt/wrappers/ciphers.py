@@ -1,65 +1,30 @@
 """Wrappers that encrypt each observation and keep state out of ``info``."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import Any
-
-from gymnasium.envs.registration import EnvSpec
 
 from gym_encrypt import transforms
 from gym_encrypt.container import StrPath
 from gym_encrypt.keys import Key
 from gym_encrypt.lattice import LatticeKey
 from gym_encrypt.transforms import Array, byte_space
-from gym_encrypt.wrappers.base import Env, Info, Step, TransformWrapper, space_of
-from gym_encrypt.wrappers.info import InfoFilter, info_names
+from gym_encrypt.wrappers.base import Env, Info, space_of
+from gym_encrypt.wrappers.protection import ProtectionWrapper
 
 
-def mark_randomised(spec: EnvSpec | None, cipher: transforms.Cipher) -> EnvSpec | None:
-    """``spec``, made ``nondeterministic`` if the cipher draws randomness."""
-    return dataclasses.replace(spec, nondeterministic=True) if spec and cipher.randomised else spec
-
-
-class CipherWrapper(TransformWrapper):
+class CipherWrapper(ProtectionWrapper):
     """The base of the four ciphers."""
 
     transform: transforms.Cipher
-
-    def __init__(
-        self, env: Env, cipher: transforms.Cipher, keep_info: Iterable[str], **arguments: Any
-    ) -> None:
-        names = info_names(keep_info)
-        super().__init__(env, cipher, keep_info=names, **arguments)
-        self._filter = InfoFilter(names)
 
     @property
     def fingerprint(self) -> str:
         """The key's fingerprint."""
         return self.transform.key.fingerprint
 
-    @property
-    def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """The spec, which holds the key's fingerprint and not the key."""
-        return mark_randomised(super().spec, self.transform)
-
     def decrypt(self, observation: Any, iv: Any = None) -> Array:
         """Return the observation that this wrapper was given. It takes a batch too."""
         return self.transform.decrypt(observation, iv)
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
-        """Reset, and encrypt."""
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._seal(observation, info)
-
-    def step(self, action: Any) -> Step:
-        """Step, and encrypt."""
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        observation, info = self._seal(observation, info)
-        return observation, reward, terminated, truncated, info
-
-    def _seal(self, observation: Any, info: Info) -> tuple[Array, Info]:
-        kept = self._filter.apply(info) if info else {}
-        return self.observation(observation), kept
 
 
 class _Symmetric(CipherWrapper):

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space
 
-from gym_encrypt.transforms import AESCBC, BLOCK, Array, Cipher, Transform, byte_space
+from gym_encrypt.transforms import AESCBC, BLOCK, Array, Cipher, Protection, Transform, byte_space
 from gym_encrypt.wrappers.base import Info
-from gym_encrypt.wrappers.ciphers import mark_randomised
 from gym_encrypt.wrappers.info import InfoFilter
+from gym_encrypt.wrappers.protection import mark_randomised
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 
@@ -28,10 +28,10 @@ def single_space_of(env: VectorEnv) -> gym.Space[Any]:
 
 
 def refuse_to_rebuild(**kwargs: Any) -> NoReturn:
-    """The entry point in the spec of an encrypted vector env."""
+    """The entry point in the spec of a protected vector env."""
     raise ValueError(
-        "This is the spec of an encrypted vector env. Gymnasium records no vector wrappers, so it would "
-        "rebuild in the clear. Make the vector env again, and wrap it in the cipher."
+        "This is the spec of a protected vector env. Gymnasium records no vector wrappers, so it would "
+        "rebuild in the clear. Make the vector env again, and wrap it as before."
     )
 
 
@@ -96,20 +96,20 @@ class VectorTransformWrapper(gym.vector.VectorWrapper):
         return {**info, "final_obs": converted, "_final_obs": ended}
 
 
-class VectorCipherWrapper(VectorTransformWrapper):
-    """The base of the four vector ciphers."""
+class VectorProtectionWrapper(VectorTransformWrapper):
+    """Applies a cipher or a disguise, and keeps state out of ``info`` and ``final_info``."""
 
-    transform: Cipher
+    transform: Protection
 
-    def __init__(self, env: VectorEnv, cipher: Cipher, keep_info: Iterable[str]) -> None:
-        super().__init__(env, cipher, byte_space(*cipher.shape) if cipher.detached_iv else None)
+    def __init__(
+        self,
+        env: VectorEnv,
+        protection: Protection,
+        keep_info: Iterable[str],
+        space: gym.spaces.Box | None = None,
+    ) -> None:
+        super().__init__(env, protection, space)
         self._filter = InfoFilter(keep_info, (self._rows,))
-        self._detaching = cipher if isinstance(cipher, AESCBC) and cipher.detached_iv else None
-
-    @property
-    def fingerprint(self) -> str:
-        """The key's fingerprint."""
-        return self.transform.key.fingerprint
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -119,6 +119,34 @@ class VectorCipherWrapper(VectorTransformWrapper):
             return None
         refusal = f"{__name__}:{refuse_to_rebuild.__name__}"
         return dataclasses.replace(spec, entry_point=refusal, vector_entry_point=refusal)
+
+    def _with_finals(self, info: Info, done: Array) -> Info:
+        info = super()._with_finals(info, done)
+        final_info = self._filter.apply(info.get("final_info", {}))
+        return {**info, "final_info": final_info, "_final_info": info["_final_obs"]}
+
+    def _convert(self, observations: Any, info: Info) -> tuple[Array, Info]:
+        kept = self._filter.apply(info) if info else {}
+        if "final_obs" in info:
+            # _with_finals has made these four safe.
+            for name in "final_obs", "_final_obs", "final_info", "_final_info":
+                kept[name] = info[name]
+        return self.observations(observations), kept
+
+
+class VectorCipherWrapper(VectorProtectionWrapper):
+    """The base of the four vector ciphers."""
+
+    transform: Cipher
+
+    def __init__(self, env: VectorEnv, cipher: Cipher, keep_info: Iterable[str]) -> None:
+        super().__init__(env, cipher, keep_info, byte_space(*cipher.shape) if cipher.detached_iv else None)
+        self._detaching = cipher if isinstance(cipher, AESCBC) and cipher.detached_iv else None
+
+    @property
+    def fingerprint(self) -> str:
+        """The key's fingerprint."""
+        return self.transform.key.fingerprint
 
     def decrypt(self, observations: Any, iv: Any = None) -> Array:
         """Return the batch, or the one observation, that this wrapper was given."""
@@ -132,22 +160,16 @@ class VectorCipherWrapper(VectorTransformWrapper):
 
     def _with_finals(self, info: Info, done: Array) -> Info:
         info = super()._with_finals(info, done)
-        ended = info["_final_obs"]
-        final_info = self._filter.apply(info.get("final_info", {}))
         if self._detaching:
+            ended = info["_final_obs"]
             ivs = np.zeros((self._rows, BLOCK), np.uint8)
             if ended.any():
                 ivs[ended] = self._detaching.last_iv
-            final_info.update(iv=ivs, _iv=ended)
-        return {**info, "final_info": final_info, "_final_info": ended}
+            info["final_info"].update(iv=ivs, _iv=ended)
+        return info
 
     def _convert(self, observations: Any, info: Info) -> tuple[Array, Info]:
-        kept = self._filter.apply(info) if info else {}
-        if "final_obs" in info:
-            # _with_finals has made these four safe.
-            for name in "final_obs", "_final_obs", "final_info", "_final_info":
-                kept[name] = info[name]
-        ciphertexts = self.observations(observations)
+        ciphertexts, kept = super()._convert(observations, info)
         if self._detaching:
             kept.update(iv=self._detaching.last_iv, _iv=np.ones(self._rows, bool))
         return ciphertexts, kept
