@@ -1,4 +1,7 @@
-"""What a provider without the key could learn from an env. Finding nothing proves nothing."""
+"""What a provider without the key could learn from an env, and what an owner could of a served policy.
+
+Finding nothing proves nothing.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +15,8 @@ from gym_encrypt.wrappers.undo import layers_of
 
 with needs_extra("audit"):
     from gym_encrypt.audit.bypasses import final_measure, info_measure, spec_measure
+    from gym_encrypt.audit.copying.report import CopyReport
+    from gym_encrypt.audit.copying.run import audit_policy
     from gym_encrypt.audit.findings import CHANNELS, AuditReport, Channel, Measure, choose_channels
     from gym_encrypt.audit.history import HISTORY_STEPS, action_and_reward_measures, episode_end_measure
     from gym_encrypt.audit.observations import observation_measures
@@ -20,7 +25,18 @@ with needs_extra("audit"):
     from gym_encrypt.audit.rollout import MAX_STEPS, MIN_STEPS, StateFunction, Stream, roll_out
     from gym_encrypt.audit.statistics import holm
 
-__all__ = ["CHANNELS", "AuditReport", "Channel", "Measure", "Report", "StateFunction", "audit", "to_html"]
+__all__ = [
+    "CHANNELS",
+    "AuditReport",
+    "Channel",
+    "CopyReport",
+    "Measure",
+    "Report",
+    "StateFunction",
+    "audit",
+    "audit_policy",
+    "to_html",
+]
 
 Report = AuditReport
 """Another name for :class:`AuditReport`."""

@@ -8,6 +8,9 @@ from html import escape
 import numpy as np
 from matplotlib.figure import Figure
 
+from gym_encrypt.audit.copying.chart import draw_curves
+from gym_encrypt.audit.copying.report import CAVEAT as COPY_CAVEAT
+from gym_encrypt.audit.copying.report import SOURCES, CopyReport
 from gym_encrypt.audit.findings import CAVEAT, COLUMNS, AuditReport, Measure
 
 _STYLE = """body { font: 15px/1.5 sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }
@@ -63,16 +66,43 @@ def _pictures(report: AuditReport) -> str:
 {_samples(report)}"""
 
 
-def to_html(report: AuditReport) -> str:
-    """A page for ``report``. It loads nothing, and shows only bytes that the provider gets."""
+def _leakage(report: AuditReport) -> str:
     rows = "\n".join(_row("td", measure.cells(), measure.leak) for measure in report.measures)
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>Leakage audit</title><style>{_STYLE}</style>
-<h1>Leakage audit</h1>
-<p><code>{escape(report.env)}</code>, {report.steps} observations under random actions.</p>
+    return f"""<p><code>{escape(report.env)}</code>, {report.steps} observations under random actions.</p>
 <p><strong>{escape(report.verdict)}</strong> {CAVEAT}</p>
 <table>{_row("th", COLUMNS)}
 {rows}</table>
-{_pictures(report)}
+{_pictures(report)}"""
+
+
+def _copying(report: CopyReport) -> str:
+    first, *others = map(escape, report.findings)
+    paragraphs = "\n".join(f"<p>{text}</p>" for text in [f"<strong>{first}</strong>", *others, COPY_CAVEAT])
+    columns, cells = report.table()
+    rows = "\n".join(_row("td", row) for row in cells)
+    sources = "\n".join(_row("td", [source, SOURCES[source]]) for source in report.sources)
+    return f"""<p><code>{escape(report.policy)}</code> on <code>{escape(report.env)}</code>.</p>
+{paragraphs}
+<h2>Copies by their number of queries</h2>
+{_image(draw_curves(report), "Agreement and return against the number of queries")}
+<table>{_row("th", columns)}
+{rows}</table>
+<p>{escape(" ".join(report.notes))}</p>
+<h2>Where the queries come from</h2>
+<table>{sources}</table>"""
+
+
+def to_html(report: AuditReport | CopyReport) -> str:
+    """A page for ``report``. It loads nothing, and shows no weight and no byte that the provider lacks."""
+    if isinstance(report, CopyReport):
+        return _page("Copying audit", _copying(report))
+    return _page("Leakage audit", _leakage(report))
+
+
+def _page(title: str, body: str) -> str:
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>
+<h1>{title}</h1>
+{body}
 </html>
 """

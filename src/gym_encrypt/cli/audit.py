@@ -1,7 +1,7 @@
 """``audit``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from gym_encrypt.cli.common import (
     env_keywords,
     load_key,
     print_table,
+    progress,
     report,
 )
 from gym_encrypt.pipelines import make
@@ -27,11 +28,24 @@ _CHANNEL_HELP = (
 )
 _STEPS_HELP = "Observations to examine. The default is 10,000, or fewer if they exceed 1 GB."
 _FAIL_HELP = "Exit with 1 on a leak, and with 2 if something could not be examined."
+_SOURCE_HELP = (
+    "Query only from this: play, practice, unsure, jacobian, fgsm or pgd. "
+    "Repeat it for more. The default is all."
+)
+_FEATURES_HELP = "The feature map of a privately trained policy. By default, the features.bin beside it."
+
+_CIPHER_OPTIONS = "key", "channel", "keep_info", "steps", "labelled", "fail_on_leak"
+_POLICY_OPTIONS = "features", "queries", "episodes", "source", "envs"
+
+
+def _for_policy(text: str, **limits: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="Copying a policy", **limits)
 
 
 def audit(
+    context: typer.Context,
     env_id: EnvId,
-    cipher: Annotated[CipherName, typer.Option(help="shuffle and ecb are not secure.")],
+    cipher: Annotated[CipherName | None, typer.Option(help="shuffle and ecb are not secure.")] = None,
     key: KeyFile = None,
     env_kwargs: EnvKwargs = None,
     channel: Annotated[list[str] | None, typer.Option(help=_CHANNEL_HELP)] = None,
@@ -40,14 +54,53 @@ def audit(
     labelled: Annotated[int, typer.Option(help="True states that the probe is told.")] = 100,
     html: Annotated[Path | None, typer.Option(help="Also write a self-contained page.")] = None,
     fail_on_leak: Annotated[bool, typer.Option("--fail-on-leak", help=_FAIL_HELP)] = False,
+    policy: Annotated[Path | None, _for_policy("A policy's file, as serve takes it.")] = None,
+    features: Annotated[Path | None, _for_policy(_FEATURES_HELP)] = None,
+    queries: Annotated[int, _for_policy("The most queries for one copy.")] = 3000,
+    episodes: Annotated[int, _for_policy("The episodes behind the verdict.")] = 100,
+    source: Annotated[list[str] | None, _for_policy(_SOURCE_HELP)] = None,
+    envs: Annotated[int | None, _for_policy("The most copies of the env.", min=1)] = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
-    """Report what a provider without the key could learn. A throwaway key is used unless you pass one."""
-    from gym_encrypt import audit as auditing
+    """Report what a provider could learn through a --cipher, or how easily an owner could copy a --policy.
 
+    A cipher gets a throwaway key unless you pass one.
+    """
+    from gym_encrypt import audit as auditing
+    from gym_encrypt.audit.copying.report import CAVEAT as COPY_CAVEAT
+
+    if (cipher is None) == (policy is None):
+        raise ValueError(
+            "Pass either --cipher, to see what the env leaks, or --policy, to see how easily that is copied."
+        )
     check_folder(html)
     keywords = env_keywords(env_id, env_kwargs)
+    if policy is not None:
+        _refuse(context, _CIPHER_OPTIONS, "--cipher")
+        with progress(100) as update:
+            copies = auditing.audit_policy(
+                env_id,
+                policy,
+                features,
+                queries=queries,
+                episodes=episodes,
+                sources=source or None,
+                seed=seed,
+                envs=envs,
+                env_kwargs=keywords,
+                on_progress=lambda done, text: update(round(100 * done), text),
+            )
+        if as_json:
+            report(copies.to_dict(), as_json)
+        else:
+            print_table(*copies.table(), *copies.notes, "", *copies.findings, COPY_CAVEAT)
+        if html:
+            html.write_text(auditing.to_html(copies), encoding="utf-8")
+        return
+
+    assert cipher is not None
+    _refuse(context, _POLICY_OPTIONS, "--policy")
     secret = load_key(key, cipher) if key else new_key(cipher)
     with (
         make(env_id, cipher=cipher, key=secret, keep_info=keep_info or (), **keywords) as env,
@@ -68,3 +121,10 @@ def audit(
             f"The audit could not examine all of {', '.join(result.not_examined)}, so it cannot pass. "
             "Do what the report advises, or choose the other channels with --channel."
         )
+
+
+def _refuse(context: typer.Context, names: tuple[str, ...], needed: str) -> None:
+    for name in names:
+        source = context.get_parameter_source(name)
+        if source is not None and source.name == "COMMANDLINE":
+            raise ValueError(f"--{name.replace('_', '-')} is for an audit with {needed}. Leave it out.")
