@@ -1,7 +1,6 @@
 """The one binary layout of every file and message: magic, a JSON header, then raw blobs."""
 
 import hashlib
-import itertools
 import json
 import os
 import re
@@ -69,18 +68,26 @@ def unpack(data: bytes, version: int, name: str, oldest: int = 1) -> Record:
     if length > MAX_HEADER_BYTES or offset > len(data):
         raise FormatError(f"{name} is truncated or damaged: its header claims {length} bytes.")
     try:
-        header = json.loads(data[_PREFIX.size : offset])
-    except (ValueError, RecursionError):
-        header = None
-    match header:
-        case {"kind": str(kind), "fields": dict(fields), "blobs": list(sizes)} if all(
-            type(size) is int and size >= 0 for size in sizes
-        ):
-            if offset + sum(sizes) != len(data):
-                raise FormatError(f"{name} is truncated or damaged: it is not as long as its header says.")
-            edges = itertools.accumulate(sizes, initial=offset)
-            return Record(kind, fields, [data[start:end] for start, end in itertools.pairwise(edges)])
-    raise FormatError(f"{name} is damaged: its header cannot be read.")
+        kind, fields, sizes = _read_header(data[_PREFIX.size : offset])
+    except (ValueError, RecursionError, LookupError, TypeError):
+        raise FormatError(f"{name} is damaged: its header cannot be read.") from None
+    blobs = []
+    for size in sizes:
+        blobs.append(data[offset : offset + size])
+        offset += size
+    if offset != len(data):
+        raise FormatError(f"{name} is truncated or damaged: it is not as long as its header says.")
+    return Record(kind, fields, blobs)
+
+
+def _read_header(text: bytes) -> tuple[str, dict[str, Any], list[int]]:
+    header = json.loads(str(text, "utf-8"))
+    parts = header["kind"], header["fields"], header["blobs"]
+    if tuple(map(type, parts)) != (str, dict, list):
+        raise TypeError("A part of the header has the wrong type.")
+    if not all(type(size) is int and size >= 0 for size in header["blobs"]):
+        raise ValueError("A blob's length is no count of bytes.")
+    return parts
 
 
 def save(path: StrPath, data: bytes) -> None:

@@ -1,5 +1,6 @@
 """From scores to actions, with the masks that forbid some."""
 
+import itertools
 import math
 from typing import Any
 
@@ -35,7 +36,7 @@ def count_options(space: Space[Any]) -> list[int]:
 
 def count_scores(space: Space[Any]) -> int:
     """How many scores a policy for ``space`` has."""
-    if isinstance(space, Box | MultiBinary):
+    if isinstance(space, (Box, MultiBinary)):
         return math.prod(space.shape)
     return sum(count_options(space))
 
@@ -113,14 +114,17 @@ def to_actions(scores: Floats, space: Space[Any], coarse: bool = False, action_m
     if allowed is not None:
         check_masks(allowed, space)
         rows = np.where(allowed, rows, -np.inf)
-    ends = np.cumsum(count_options(space))
-    best = np.empty((len(rows), len(ends)), space.dtype)
-    start = 0
-    for choice, end in enumerate(ends):
-        best[:, choice] = rows[:, start:end].argmax(axis=1)
-        start = end
-    actions: Array = best.reshape(scores.shape[:-1] + (space.shape or ())) + getattr(space, "start", 0)
+    edges = [0, *itertools.accumulate(count_options(space))]
+    best = [rows[:, start:end].argmax(axis=1) for start, end in itertools.pairwise(edges)]
+    options = np.array(best, space.dtype).T.reshape(scores.shape[:-1] + (space.shape or ()))
+    actions: Array = options + getattr(space, "start", 0)
     return actions
+
+
+def random_action(space: Space[Any], mask: Any, random: np.random.Generator) -> Any:
+    """One of the actions that ``mask`` allows."""
+    scores = random.normal(size=count_scores(space))
+    return to_actions(scores, space, action_masks=mask).reshape(space.shape or ())[()]
 
 
 def _clip(rows: Floats, space: Box, coarse: bool) -> Array:

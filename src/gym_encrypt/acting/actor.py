@@ -141,6 +141,8 @@ class Actor:
         masks = read_masks(action_masks, self.action_space, len(rows))
 
         def act(client: Client) -> Any:
+            if len(rows) <= client.most_rows:
+                return client.act(rows, masks)
             batches = [
                 slice(first, first + client.most_rows) for first in range(0, len(rows), client.most_rows)
             ]

@@ -10,6 +10,8 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from gym_encrypt.transforms import FlattenParts, Floats, conform
 
+_FLOAT = np.dtype(np.float64)
+
 
 def as_rows(observations: Any, size: int) -> Floats:
     """Box observations as new rows of ``size`` finite numbers."""
@@ -43,7 +45,7 @@ class Rows:
     def read(self, observation: Any) -> tuple[Floats, bool]:
         """The rows of one observation or of a vector env's batch, and whether it was one."""
         if not self._flatten:
-            values = conform(observation, self.shape, np.dtype(np.float64), "The policy")
+            values = conform(np.asarray(observation, _FLOAT), self.shape, _FLOAT, "The policy")
             return as_rows(values, self.size), values.shape == self.shape
         count = _count(self._space, observation)
         if count is None:

@@ -1,5 +1,6 @@
 """A homomorphic message: a 64-byte header, a reply's exponents if any, then SEAL's payloads."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -56,10 +57,16 @@ def read(message: Any) -> tuple[Header, memoryview]:
     data = memoryview(message)
     if len(data) < HEADER_BYTES or data[:4] != _MAGIC:
         raise FormatError("This is not a homomorphic ciphertext of gym-encrypt, or it is truncated.")
-    _, version, reply, batched, noisy, parameters, fingerprint, *layout = _FORMAT.unpack_from(data)
+    return _parse(bytes(data[:HEADER_BYTES])), data[HEADER_BYTES:]
+
+
+# Each step of a conversation has the same two headers.
+@functools.lru_cache(maxsize=64)
+def _parse(start: bytes) -> Header:
+    _, version, reply, batched, noisy, parameters, fingerprint, *layout = _FORMAT.unpack(start)
     if version != _VERSION:
         raise FormatError(
             f"The ciphertext has format version {version}, but this gym-encrypt reads version {_VERSION}. "
             "Upgrade whichever side is older."
         )
-    return Header(reply, batched, noisy, parameters, fingerprint.hex(), Layout(*layout)), data[HEADER_BYTES:]
+    return Header(reply, batched, noisy, parameters, fingerprint.hex(), Layout(*layout))

@@ -52,6 +52,11 @@ def _blob_names(kind: type[Message]) -> list[str]:
     return [field.name for field in msgspec.structs.fields(kind) if field.type is bytes]
 
 
+@functools.cache
+def _by_name(kinds: tuple[type[Message], ...]) -> dict[str, type[Message]]:
+    return {kind.__name__: kind for kind in (*kinds, Refusal)}
+
+
 def encode(message: Message) -> bytes:
     """A message as it is sent."""
     fields = msgspec.structs.asdict(message)
@@ -62,8 +67,7 @@ def encode(message: Message) -> bytes:
 def decode(data: bytes, *kinds: type[M]) -> M:
     """Read a message that must be of one of ``kinds``, and check each field. A refusal is raised."""
     name, fields, blobs = container.unpack(data, VERSION, "The message", oldest=VERSION)
-    allowed: list[type[Message]] = [*kinds, Refusal]
-    kind = next((kind for kind in allowed if kind.__name__ == name), None)
+    kind = _by_name(kinds).get(name)
     if kind is None:
         wanted = " or ".join(kind.__name__ for kind in kinds if kind is not Waiting)
         raise ProtocolError(f"Got {name[:40]!r} out of order: {wanted} was due.")

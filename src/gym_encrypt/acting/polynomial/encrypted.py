@@ -66,6 +66,7 @@ class EncryptedPolicy:
         self._members = np.arange(len(policies)).repeat(1 if self._shared else repeat)
         self._scaled = rescale(policies, settings)
         self._scaled.check_noise(noisy=False)
+        self._exponents = self._scaled.exponents[self._members].astype(message.EXPONENT).tobytes()
         self._circuits: dict[int, list[list[Circuit]]] = {}
         self._for_lanes(settings.layout(len(self._members), layers[0]).lanes)
 
@@ -100,8 +101,7 @@ class EncryptedPolicy:
             )
         self._scaled.check_noise(header.noisy)
         circuits = self._for_lanes(layout.lanes)
-        exponents = self._scaled.exponents[self._members].astype(message.EXPONENT).tobytes()
-        out: list[bytes | bytearray] = [exponents * (layout.vectors if self._shared else 1)]
+        out: list[bytes | bytearray] = [self._exponents * (layout.vectors if self._shared else 1)]
         with backends.reading("ciphertext"):
             for group in range(layout.groups):
                 inputs = [
