@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from gym_encrypt.acting.actions import count_scores, to_actions
+from gym_encrypt.acting.actions import random_action
 from gym_encrypt.audit.stack import Tap, first_env_of, undoable_transforms
 
 
@@ -76,13 +76,11 @@ class Player:
         return observation
 
     def _choose_action(self) -> Any:
-        space = self._space
         holders = [holder for tap in self._taps for holder in (tap.info, tap.observation)]
         masks = [layer.action_masks() for layer in self._mask_givers[:1]]
         masks += [each["action_mask"] for each in holders if isinstance(each, dict) and "action_mask" in each]
         for mask in masks:
             # What has the name of a mask may be something else, which the audit must not stumble over.
             with contextlib.suppress(ValueError):
-                scores = self._random.normal(size=count_scores(space))
-                return to_actions(scores, space, action_masks=mask).reshape(space.shape)[()]
-        return space.sample()
+                return random_action(self._space, mask, self._random)
+        return self._space.sample()
