@@ -68,4 +68,4 @@ def test_only_the_collector_needs_minari():
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "ok\n"
-    assert "[datasets] extra" in result.stderr
+    assert 'pip install "gym-encrypt[datasets]"' in result.stderr

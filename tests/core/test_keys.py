@@ -21,7 +21,8 @@ KINDS = pytest.mark.parametrize("kind", [ge.Key, ge.HEKey])
 def test_files_are_private_and_never_replaced(kind, tmp_path):
     key, path = kind.generate(), tmp_path / "a.key"
     key.save(path)
-    assert path.stat().st_mode & 0o777 == 0o600
+    # Windows has no such modes.
+    assert path.stat().st_mode & 0o777 == 0o600 or sys.platform == "win32"
     for other in kind.generate(), random_policy((2, 2)):
         with pytest.raises(FileExistsError, match="another path"):
             other.save(path)
@@ -92,7 +93,7 @@ def python(code):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "torch seal Pyfhel minigrid sklearn mpyc websockets matplotlib gym_encrypt.fleet"
+    heavy = "torch seal Pyfhel minigrid sklearn mpyc websockets matplotlib cv2 gym_encrypt.fleet"
     result = python(f"import sys, gym_encrypt; print(set({heavy!r}.split()) & set(sys.modules))")
     assert result.stdout.strip() == "set()"
 
@@ -108,10 +109,22 @@ def test_importing_loads_nothing_heavy():
     ],
 )
 def test_a_missing_extra_is_named(module, code, extra):
-    assert (
-        f"[{extra}] extra"
-        in python(f"import sys, gym_encrypt as ge; sys.modules[{module!r}] = None; {code}").stderr
-    )
+    result = python(f"import sys, gym_encrypt as ge; sys.modules[{module!r}] = None; {code}")
+    assert f'pip install "gym-encrypt[{extra}]"' in result.stderr
+
+
+@pytest.mark.parametrize("broken", ["raise ImportError('libGL.so.1: cannot open shared object file')", ""])
+def test_a_broken_opencv_stops_only_the_wrappers_of_pictures(broken, tmp_path):
+    (tmp_path / "cv2.py").write_text(broken)
+    result = python(f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+import gym_encrypt as ge, gym_encrypt.cli
+print(ge.make("MiniGrid-Empty-5x5-v0", cipher="cbc", key=ge.Key.generate()).reset()[0].shape)
+ge.Grayscale(ge.FullFrame(ge.make_raw("MiniGrid-Empty-5x5-v0"))).reset()
+""")
+    assert "(32,)" in result.stdout
+    assert "pip install --force-reinstall --no-deps opencv-python-headless" in result.stderr
 
 
 @pytest.mark.parametrize("as_path", [str, Path])
