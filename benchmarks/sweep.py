@@ -29,9 +29,9 @@ def raw_openssl(work: str, size: int) -> Job:
 def batch_rivals(single: Case, envs: Any) -> dict[str, Job]:
     """The hand-written function once for each env, and Gymnasium's vector twin."""
     rivals: dict[str, Job] = {}
-    if BY_HAND in single.rivals:
-        job = single.rivals[BY_HAND]
-        rivals[f"{BY_HAND} per env"] = lambda: [job() for _ in range(envs.num_envs)]
+    for name, job in single.rivals.items():
+        if name.startswith(BY_HAND):
+            rivals[f"{name} per env"] = lambda job=job: [job() for _ in range(envs.num_envs)]
     twins = {
         "Downsample": lambda env: stock_vector.ResizeObservation(
             env, envs.single_observation_space.shape[:2]

@@ -1,6 +1,7 @@
 """That the benchmark compares like with like. No test here depends on a time."""
 
 import runpy
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -10,9 +11,11 @@ from toys import ROOT
 import gym_encrypt as ge
 from gym_encrypt import benchmark, transforms
 from gym_encrypt.benchmark import timing
+from gym_encrypt.benchmark.disguises import full_search
 from gym_encrypt.benchmark.pipelines import id_cases
 from gym_encrypt.benchmark.rivals import stock_wrappers
 from gym_encrypt.benchmark.stock import Constant, stock_room
+from gym_encrypt.benchmark.sweep import sweep_cases
 from gym_encrypt.transforms.base import byte_space
 
 ROOM = "MiniGrid-Empty-8x8-v0"
@@ -66,7 +69,34 @@ def test_a_users_own_env():
 
 def test_every_case_of_the_sweep_runs():
     groups = set()
+    works = set()
     for case in runpy.run_path(str(ROOT / "benchmarks" / "sweep.py"))["cases"]():
         groups.add(case.group)
+        works.add(case.work)
         assert case.rivals and all(job() is not None for job in (case.ours, *case.rivals.values()))
     assert {"8 floats", "84×84, 1024 at once", "1080p"} <= groups
+    assert {"PrivateNoise", "KSame", "Marginals"} <= works
+
+
+def test_the_sweep_needs_neither_opendp_nor_the_newest_gymnasium(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opendp", None)
+    monkeypatch.delattr(gym.wrappers, "DiscretizeObservation", raising=False)
+    monkeypatch.setattr(sys.modules[sweep_cases.__module__], "INPUTS", {"few floats": (8,)})
+    works = {row.work for row in benchmark.sweep(repeats=1).rows}
+    assert {"Discretize", "KSame", "Marginals"} <= works
+    assert "PrivateNoise" not in works
+
+
+def test_the_full_search_gives_the_group_of_the_nearest_reference():
+    reference = np.random.default_rng(0).normal(size=(200, 3))
+    ksame = transforms.KSame(gym.spaces.Box(-9, 9, (3,)), reference, 5)
+    search = full_search(ksame)
+    for x in np.random.default_rng(1).normal(size=(20, 3)):
+        nearest = reference[np.linalg.norm(reference - x, axis=1).argmin()]
+        np.testing.assert_array_equal(search(x), ksame(nearest))
+
+
+def test_the_ksame_benchmark_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["ksame.py", "--references", "100", "--features", "3", "--repeats", "1"])
+    runpy.run_path(str(ROOT / "benchmarks" / "ksame.py"), run_name="__main__")
+    assert "×" in capsys.readouterr().out

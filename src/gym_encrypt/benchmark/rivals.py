@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.padding import PKCS7
 from gymnasium import wrappers as stock
 
 from gym_encrypt import transforms
+from gym_encrypt.benchmark.disguises import Function, full_search, numpy_draws, numpy_noise
 from gym_encrypt.benchmark.stock import stock_cipher, stock_homomorphic
 from gym_encrypt.keys import Key
 from gym_encrypt.pipelines.recipe import SYMMETRIC
@@ -18,6 +19,8 @@ from gym_encrypt.transforms.padding import WALL
 from gym_encrypt.wrappers.base import Env
 
 BY_HAND = "TransformObservation"
+# These ways by hand do other work than ours, and their names say so.
+_BY_HAND_NAMES = {"PrivateNoise": f"{BY_HAND}, not private", "KSame": f"{BY_HAND}, full search"}
 # Gymnasium's DiscretizeObservation builds a table of bins for each feature.
 _MOST_DISCRETIZED = 10_000
 
@@ -27,7 +30,7 @@ def _pkcs7(x: Array) -> Array:
     return np.frombuffer(padder.update(x.tobytes()) + padder.finalize(), UINT8)
 
 
-def _by_hand(transform: Transform) -> Callable[[Array], Array] | None:
+def _by_hand(transform: Transform) -> Function | None:
     before, after = transform.shape, transform.space.shape
     match transform:
         case transforms.Crop(border=(top, _, left, _)):
@@ -44,6 +47,12 @@ def _by_hand(transform: Transform) -> Callable[[Array], Array] | None:
             return lambda x: np.clip((x - low) / (high - low) * bins, 0, bins - 1).astype(
                 transform.space.dtype
             )
+        case transforms.PrivateNoise():
+            return numpy_noise(transform)
+        case transforms.KSame():
+            return full_search(transform)
+        case transforms.Marginals():
+            return numpy_draws(transform)
     return None
 
 
@@ -62,7 +71,8 @@ def _gymnasium(transform: Transform) -> Callable[[Env], Env] | None:
             zero, one = np.float32(0), np.float32(1)
             return lambda env: stock.RescaleObservation(stock.DtypeObservation(env, np.float32), zero, one)
         case transforms.Discretize() if source.is_bounded() and len(source.shape) == 1:
-            if source.low.size <= _MOST_DISCRETIZED:
+            # Gymnasium 1.2.0 lacks this wrapper.
+            if source.low.size <= _MOST_DISCRETIZED and hasattr(stock, "DiscretizeObservation"):
                 return lambda env: stock.DiscretizeObservation(env, 256, multidiscrete=True)
     return None
 
@@ -94,7 +104,7 @@ def stock_wrappers(transform: Transform) -> dict[str, Callable[[Env], Env]]:
         return {"seal-python": stock_homomorphic} if find_spec("seal") else {}
     function = _by_hand(transform)
     found = {
-        BY_HAND: function
+        _BY_HAND_NAMES.get(transform.name, BY_HAND): function
         and functools.partial(stock.TransformObservation, func=function, observation_space=transform.space),
         "Gymnasium": _gymnasium(transform),
         "SuperSuit": _supersuit(transform),
