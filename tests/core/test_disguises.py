@@ -136,7 +136,7 @@ def test_an_unfit_reference_is_refused_and_not_shown(name, space, reference, mes
 
 @with_a_reference
 def test_a_reference_in_the_wrong_place_is_not_shown(name):
-    with pytest.raises(ValueError, match="not a ndarray") as refusal:
+    with pytest.raises(ValueError, match="not a value of type ndarray") as refusal:
         getattr(ge, name)(unbounded(), STRENGTHS[name], SECRET)
     assert DIGITS not in str(refusal.value)
 

@@ -28,7 +28,7 @@ def shown(argument: object) -> str:
     """An argument for an error. Anything but a number may be the reference, in the wrong place."""
     if isinstance(argument, Real):
         return str(argument)
-    return f"a {type(argument).__name__}"
+    return f"a value of type {type(argument).__name__}"
 
 
 class Disguise(Protection):

@@ -36,6 +36,8 @@ class KSame(ReferenceDisguise):
                 "reference observation."
             )
         super().__init__(source, reference)
+        if self.dtype.itemsize > 8:
+            raise self._refuse("at most 64 bits for each value", _USE_FLOATS)
         # The mean of k copies would be the observation itself, so copies count once.
         rows = _distinct(self._reference_rows())
         if len(rows) < k:

@@ -1,6 +1,6 @@
 """Disjoint groups of at least k rows, and a tree that finds the group of any other row."""
 
-from typing import Any
+from array import array
 
 import numpy as np
 
@@ -28,10 +28,8 @@ def _cut_position(values: Array, k: int) -> int:
     return int(allowed[abs(allowed - target).argmin()])
 
 
-def _threshold(below: Any, above: Any) -> Any:
-    """A value of the same dtype, halfway if there is one, that ``above`` reaches and ``below`` does not."""
-    if not isinstance(below, np.floating):
-        return (int(below) + int(above) + 1) // 2
+def _threshold(below: float, above: float) -> float:
+    """A value, halfway if there is one, that ``above`` reaches and ``below`` does not."""
     halfway = below / 2 + above / 2
     return halfway if below < halfway <= above else above
 
@@ -43,7 +41,7 @@ class Partition:
     fewer than ``k`` rows, which joins the cells that follow it.
 
     Args:
-        rows: At least ``k`` rows, of which no two are equal.
+        rows: At least ``k`` rows, of which no two are equal. A float64 must hold each value exactly.
         k: The least size of a group.
 
     Attributes:
@@ -52,25 +50,25 @@ class Partition:
 
     def __init__(self, rows: Array, k: int) -> None:
         self.groups: list[Array] = []
-        # A cut's two children are the indices of further cuts, or ~g for the group g.
-        self._cuts: list[tuple[int, Any, list[int]]] = []
-        self._root = self._grow(rows, k)
-        self._features = np.array([feature for feature, _, _ in self._cuts], np.intp)
-        self._thresholds = np.array([threshold for _, threshold, _ in self._cuts], rows.dtype)
-        self._children = np.array([children for _, _, children in self._cuts], np.intp)
+        # Plain arrays stay in the CPU's cache, where a tree of objects would not.
+        self._features = array("i")
+        self._thresholds = array("d")
+        # Place 0 holds the root, and places 2c + 1 and 2c + 2 the children of the cut c.
+        # Each is the index of a further cut, or ~g for the group g.
+        self._nodes = array("i", [0])
+        self._grow(rows, k)
 
-    def _grow(self, rows: Array, k: int) -> int:
-        """Make the cuts and the groups, and return the root."""
+    def _grow(self, rows: Array, k: int) -> None:
+        """Make the cuts and the groups."""
         varying = np.flatnonzero(rows.min(axis=0) != rows.max(axis=0))
         ranks = _ranks(rows[:, varying])
-        root = [0]
-        # Each cell comes with its parent's list of children, and its own place in that.
-        cells = [(np.arange(len(rows)), root, 0)]
+        # Each cell comes with its place among the nodes.
+        cells = [(np.arange(len(rows)), 0)]
         ungrouped: list[int] = []
         while cells:
-            members, siblings, side = cells.pop()
+            members, place = cells.pop()
             if len(members) < 2 * k:
-                siblings[side] = ~len(self.groups)
+                self._nodes[place] = ~len(self.groups)
                 ungrouped += members.tolist()
                 if len(ungrouped) >= k:
                     self.groups.append(np.array(ungrouped))
@@ -81,32 +79,39 @@ class Partition:
             members = members[rows[members, feature].argsort(kind="stable")]
             values = rows[members, feature]
             position = _cut_position(values, k)
-            threshold = _threshold(values[position - 1], values[position])
-            children = [0, 0]
-            siblings[side] = len(self._cuts)
-            self._cuts.append((feature, np.asarray(threshold).item(), children))
-            halves = [(members[:position], children, 0), (members[position:], children, 1)]
+            cut = len(self._features)
+            self._nodes[place] = cut
+            self._nodes.extend([0, 0])
+            self._features.append(feature)
+            self._thresholds.append(_threshold(float(values[position - 1]), float(values[position])))
+            halves = [(members[:position], 2 * cut + 1), (members[position:], 2 * cut + 2)]
             # The larger half has k rows or more. It is visited last, so that no rows are left ungrouped.
             cells += sorted(halves, key=lambda half: len(half[0]), reverse=True)
-        return root[0]
 
     def group_of(self, row: Array) -> int:
         """The group of one row, which may have any shape."""
-        cuts = self._cuts
+        features = self._features
+        thresholds = self._thresholds
+        nodes = self._nodes
         value_at = row.item
-        node = self._root
+        node = nodes[0]
         while node >= 0:
-            feature, threshold, children = cuts[node]
-            node = children[value_at(feature) >= threshold]
+            if value_at(features[node]) < thresholds[node]:
+                node = nodes[2 * node + 1]
+            else:
+                node = nodes[2 * node + 2]
         return ~node
 
     def groups_of(self, rows: Array) -> Array:
         """The group of each flat row."""
         if len(rows) < _FEW_ROWS:
             return np.array([self.group_of(row) for row in rows], np.intp)
-        nodes = np.full(len(rows), self._root)
-        while (walking := np.flatnonzero(nodes >= 0)).size:
-            cuts = nodes[walking]
-            is_above = rows[walking, self._features[cuts]] >= self._thresholds[cuts]
-            nodes[walking] = self._children[cuts, is_above.astype(np.intp)]
-        return ~nodes
+        features = np.asarray(self._features)
+        thresholds = np.asarray(self._thresholds)
+        nodes = np.asarray(self._nodes)
+        reached = np.full(len(rows), nodes[0], np.intp)
+        while (walking := np.flatnonzero(reached >= 0)).size:
+            cuts = reached[walking]
+            is_above = rows[walking, features[cuts]] >= thresholds[cuts]
+            reached[walking] = nodes[2 * cuts + 1 + is_above]
+        return ~reached
