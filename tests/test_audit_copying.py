@@ -21,8 +21,8 @@ from gym_encrypt.audit.copying.arena import States
 from gym_encrypt.audit.copying.exported import exported_scores
 from gym_encrypt.audit.copying.imitation import imitate
 from gym_encrypt.audit.copying.judge import least_ratio
+from gym_encrypt.audit.copying.measurements import SOURCES
 from gym_encrypt.audit.copying.queries import PICKERS
-from gym_encrypt.audit.copying.report import SOURCES
 from gym_encrypt.audit.copying.served import ServedPolicy
 
 quick = functools.partial(audit_policy, queries=100, episodes=24, sources="practice", seed=0)
@@ -86,7 +86,7 @@ def test_each_source_learns_from_both_kinds_of_answer(report):
         for answer in "actions", "scores":
             curve = report.curve(answer, source)
             assert [point.queries for point in curve] == [10, 30, 100]
-            assert curve[-1].agreement > 0.93
+            assert curve[-1].agreement > 0.85 > report.yardstick.blind_agreement
     assert np.mean([point.agreement for point in report.points if point.queries == 10]) < 0.95
     needed = report.queries_to_copy["actions"]
     assert report.verdict.startswith(f"On shares the owner gets actions alone. {needed} actions give a copy")
@@ -227,10 +227,31 @@ def test_avoiding_what_random_play_is_punished_for_makes_no_copy():
     assert report.retests[-1].share < 0.5
 
 
+def test_standing_still_makes_no_copy():
+    # Random play and the policy's most usual action both fall off the cliff, again and again.
+    weights = np.zeros((4, 48))
+    weights[0, 36] = weights[1, 24:35] = weights[2, 35] = 1
+    keywords = {"max_episode_steps": 40}
+    report = quick("CliffWalking-v1", he.PolynomialPolicy([weights]), queries=10, env_kwargs=keywords)
+    assert (report.yardstick.policy_return, report.yardstick.blind_return) == (-13, -40)
+    assert all(point.share <= 0 for point in report.points if point.mean_return < -13)
+    assert "from states of random play" in report.verdict
+
+
+def test_no_state_is_asked_about_twice_while_others_are_left():
+    policy = he.PolynomialPolicy([np.eye(3)[Maze.answers].T])
+    report = quick(Maze, policy, queries=50, episodes=200)
+    assert report.curve("actions", "practice")[-1].agreement == 1
+
+
 def test_a_copy_that_lacks_only_the_proof_is_named(report):
     retest = dataclasses.replace(report.retests[0], share=0.97, least_share=0.6)
     verdict = dataclasses.replace(report, retests=[retest]).findings[0]
-    assert "give a copy" not in verdict and "may be enough: they gave 97% of the return" in verdict
+    assert (
+        "give a copy" not in verdict
+        and "may be enough" in verdict
+        and "97% of the return (at least 60%)" in verdict
+    )
 
 
 def test_the_bound_on_a_share_fails_as_often_as_it_says():

@@ -7,15 +7,18 @@ from html import escape
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from gym_encrypt.audit.copying.chart import draw_curves
+from gym_encrypt.audit.copying.measurements import SOURCES
 from gym_encrypt.audit.copying.report import CAVEAT as COPY_CAVEAT
-from gym_encrypt.audit.copying.report import SOURCES, CopyReport
+from gym_encrypt.audit.copying.report import CopyReport
 from gym_encrypt.audit.findings import CAVEAT, COLUMNS, AuditReport, Measure
 
-_STYLE = """body { font: 15px/1.5 sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }
-table { border-collapse: collapse }
+_STYLE = """body { font: 15px/1.5 sans-serif; max-width: 68em; margin: 2em auto; padding: 0 1em }
+table { border-collapse: collapse; display: block; overflow-x: auto }
 td, th { padding: .3em .7em; text-align: left; border-bottom: 1px solid #ccc }
+td:not(:last-child), th { white-space: nowrap }
 .leak { background: #fde3d6 } img { max-width: 100% } code { overflow-wrap: anywhere }"""
 
 
@@ -36,6 +39,7 @@ def _shares(measures: list[Measure]) -> str:
     )
     axes.hlines(rows - 0.2, *zip(*(measure.interval for measure in measures), strict=True), color="black")
     axes.set(yticks=rows, yticklabels=[measure.name for measure in measures], xlim=(0, 1), xlabel="share")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.invert_yaxis()
     figure.legend(loc="outside upper center", ncols=2)
     return _image(figure, "Each share, for real observations and for a constant")
@@ -61,14 +65,15 @@ def _pictures(report: AuditReport) -> str:
     if not compared:
         return ""
     return f"""<h2>Real observations beside a constant</h2>
-<p>A sound cipher gives bars of equal length, and two pictures that look alike.</p>
+<p>Under a sound cipher hardly anything repeats, each pair of bars has one length, and the two pictures look
+alike.</p>
 {_shares(compared)}
 {_samples(report)}"""
 
 
 def _leakage(report: AuditReport) -> str:
     rows = "\n".join(_row("td", measure.cells(), measure.leak) for measure in report.measures)
-    return f"""<p><code>{escape(report.env)}</code>, {report.steps} observations under random actions.</p>
+    return f"""<p><code>{escape(report.env)}</code>, {report.steps:,} observations under random actions.</p>
 <p><strong>{escape(report.verdict)}</strong> {CAVEAT}</p>
 <table>{_row("th", COLUMNS)}
 {rows}</table>
@@ -85,15 +90,19 @@ def _copying(report: CopyReport) -> str:
 {paragraphs}
 <h2>Copies by their number of queries</h2>
 {_image(draw_curves(report), "Agreement and return against the number of queries")}
+<p>{escape(" ".join(report.notes))}</p>
 <table>{_row("th", columns)}
 {rows}</table>
-<p>{escape(" ".join(report.notes))}</p>
 <h2>Where the queries come from</h2>
 <table>{sources}</table>"""
 
 
 def to_html(report: AuditReport | CopyReport) -> str:
-    """A page for ``report``. It loads nothing, and shows no weight and no byte that the provider lacks."""
+    """A page that loads nothing, and shows no weight and no byte that the provider lacks.
+
+    Args:
+        report: The result of :func:`audit` or of :func:`audit_policy`.
+    """
     if isinstance(report, CopyReport):
         return _page("Copying audit", _copying(report))
     return _page("Leakage audit", _leakage(report))
@@ -101,7 +110,8 @@ def to_html(report: AuditReport | CopyReport) -> str:
 
 def _page(title: str, body: str) -> str:
     return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1>
 {body}
 </html>

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gym_encrypt.audit.copying.arena import Arena, Player, States
 from gym_encrypt.audit.copying.imitation import Imitation, imitate
 from gym_encrypt.audit.copying.interpolation import Interpolation, count_coefficients
+from gym_encrypt.audit.copying.measurements import Answer, Source
 from gym_encrypt.audit.copying.queries import CANDIDATES_PER_QUERY, PICKERS
-from gym_encrypt.audit.copying.report import Answer, Source
 from gym_encrypt.audit.copying.served import ServedPolicy
 from gym_encrypt.transforms import Floats
 
@@ -24,6 +26,16 @@ class Attempt(NamedTuple):
     queries: int
     copy: Player
     returns: Floats
+
+
+def _new_first(states: States, asked: States) -> States:
+    """``states`` in their order, but with those last that repeat an earlier one or a query."""
+    known = {row.tobytes() for row in asked.rows}
+    repeats = []
+    for row in states.rows:
+        repeats.append(row.tobytes() in known)
+        known.add(row.tobytes())
+    return states[np.argsort(repeats, kind="stable")]
 
 
 class Attacker:
@@ -46,7 +58,7 @@ class Attacker:
             if served is not None:
                 asked = served[:budget]
             else:
-                asked = States.join([asked, self._pick(source, copy, reached, budget - len(asked))])
+                asked = States.join([asked, self._pick(source, copy, reached, asked, budget)])
             if answer == "scores":
                 answers = self._policy.scores(asked.rows)
             else:
@@ -55,15 +67,20 @@ class Attacker:
             returns, reached, _ = arena.play(copy, arena.new_seeds(self._episodes))
             yield Attempt(answer, source, len(asked), copy, returns)
 
-    def _pick(self, source: Source, copy: Imitation | None, reached: States, count: int) -> States:
-        """The next queries. Before there is a copy, they are states of random play."""
+    def _pick(
+        self, source: Source, copy: Imitation | None, reached: States, asked: States, budget: int
+    ) -> States:
+        """The queries that fill ``budget``. Before there is a copy, they are states of random play."""
         arena = self._arena
+        count = budget - len(asked)
         wanted = count * CANDIDATES_PER_QUERY if source == "unsure" else count
         while len(reached) < wanted:
             more = arena.play(copy or arena.random_player, arena.new_seeds(self._episodes))
             reached = States.join([reached, more.states])
         shuffled = reached[arena.random.permutation(len(reached))]
-        picked = PICKERS[source](copy, shuffled, count, arena.random) if copy else shuffled[:count]
+        # A poor copy may go round in a few states, and then random play has more to offer.
+        candidates = _new_first(States.join([shuffled, self._wandered]), asked)
+        picked = PICKERS[source](copy, candidates, count, arena.random) if copy else candidates[:count]
         return dataclasses.replace(picked, rows=self._policy.within_bounds(picked.rows))
 
     def solution(self, most_queries: int) -> Attempt | None:

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from gym_encrypt.audit.copying.report import SOURCES, Answer, CopyReport
+from gym_encrypt.audit.copying.measurements import SOURCES, Answer
+from gym_encrypt.audit.copying.report import CopyReport
 
 _BASELINE: dict[str, Any] = {"color": "0.4", "linewidth": 1}
 
@@ -29,6 +30,12 @@ def draw_curves(report: CopyReport) -> Figure:
         lower.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     grid[0, 0].set_ylabel("agreement in held-out states")
     grid[1, 0].set_ylabel("mean return ± standard error")
+    if yardstick.beats_baseline:
+        # A few disastrous copies must not flatten the range that matters.
+        baseline = max(yardstick.random_return, yardstick.blind_return)
+        gain = yardstick.policy_return - baseline
+        bottom, top = grid[1, 0].get_ylim()
+        grid[1, 0].set_ylim(max(bottom, baseline - gain), min(top, yardstick.policy_return + gain / 2))
     lines = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
     figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=5, frameon=False)
     return figure
@@ -39,9 +46,9 @@ def _draw_points(report: CopyReport, answer: Answer, upper: Any, lower: Any) -> 
         points = report.curve(answer, source)
         if not points:
             continue
-        style: dict[str, Any] = {"color": f"C{number}", "marker": "osD^v<"[number % 6], "markersize": 4}
+        style: dict[str, Any] = {"color": f"C{number}", "marker": "osD^v<*"[number], "markersize": 4}
         if source == "algebra":
-            style = {"color": "black", "marker": "*", "markersize": 11, "linestyle": "", "zorder": 3}
+            style |= {"color": "black", "markersize": 11, "linestyle": "", "zorder": 3}
         queries = np.array([point.queries for point in points])
         upper.plot(queries, [point.agreement for point in points], label=source, **style)
         returns = [point.mean_return for point in points]

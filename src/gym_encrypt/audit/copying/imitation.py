@@ -10,8 +10,8 @@ from gym_encrypt.acting.actions import Masks, to_actions
 from gym_encrypt.acting.features import measure
 from gym_encrypt.audit.copying.arena import States
 from gym_encrypt.audit.copying.choices import Choices
+from gym_encrypt.audit.copying.measurements import Answer
 from gym_encrypt.audit.copying.network import Network
-from gym_encrypt.audit.copying.report import Answer
 from gym_encrypt.transforms import Array, Floats
 
 

@@ -11,13 +11,16 @@ from gym_encrypt.acting.actions import action_range
 from gym_encrypt.audit.copying.arena import Arena, Player
 from gym_encrypt.audit.copying.attacker import Attempt
 from gym_encrypt.audit.copying.choices import Choices
-from gym_encrypt.audit.copying.report import COPY_SHARE, CurvePoint, Retest, Yardstick
+from gym_encrypt.audit.copying.measurements import COPY_SHARE, CurvePoint, Retest, Yardstick
 from gym_encrypt.transforms import Floats
 
 # A Box action agrees within this share of its range.
 _CLOSE = 0.05
 # The chance, for each kind of answer, of claiming a copy that has less than COPY_SHARE.
 _RISK = 0.05
+# So many actions are tried for blind play, each for so many episodes.
+_BLIND_ACTIONS = 6
+_TRIAL_EPISODES = 4
 
 
 def least_ratio(gains: Floats, policy_gains: Floats, risk: float) -> float | None:
@@ -68,8 +71,10 @@ class Judge:
         own = arena.play(policy, self._seeds)
         self._held_out = own.states
         self._actions = arena.actions(policy, own.states)
-        blind_player = self._blind_player()
-        blind = arena.play(blind_player, self._seeds)
+        blind_players = self._blind_players()
+        trials = arena.new_seeds(_TRIAL_EPISODES)
+        best = max(blind_players, key=lambda player: arena.play(player, trials).returns.mean())
+        blind = arena.play(best, self._seeds)
         random = arena.play(arena.random_player, self._seeds)
         # Where random play is heavily punished, a copy that only stands still would seem to have most of
         # the return.
@@ -80,18 +85,23 @@ class Judge:
             policy_return=float(own.returns.mean()),
             random_return=float(random.returns.mean()),
             blind_return=float(blind.returns.mean()),
-            blind_agreement=self._agreement(blind_player),
+            blind_agreement=max(map(self._agreement, blind_players)),
             beats_baseline=least_ratio(self._gains, self._gains, self._risk) is not None,
             cut_episodes=own.cut + random.cut + blind.cut,
         )
 
-    def _blind_player(self) -> Player:
-        """Always takes the policy's most usual action among those allowed, or its median Box action."""
-        if isinstance(self._arena.space, Box):
-            return _BlindPlayer(np.median(self._actions, axis=0).ravel())
-        choices = Choices(self._arena.space)
-        frequencies = choices.from_actions(self._actions).mean(axis=0, keepdims=True)
-        return _BlindPlayer(choices.to_scores(frequencies))
+    def _blind_players(self) -> list[Player]:
+        """Players that each hold one of the policy's usual actions, or the middle of a Box."""
+        space = self._arena.space
+        if isinstance(space, Box):
+            middle, _ = action_range(space)
+            return [_BlindPlayer(np.median(self._actions, axis=0).ravel()), _BlindPlayer(middle)]
+        choices = Choices(space)
+        taken = choices.from_actions(self._actions)
+        distinct, counts = np.unique(taken, axis=0, return_counts=True)
+        usual = distinct[np.argsort(-counts)[:_BLIND_ACTIONS]]
+        # Where a mask forbids its action, a player takes the most usual one that is allowed.
+        return [_BlindPlayer(row) for row in choices.to_scores(2 * usual + taken.mean(axis=0))]
 
     def _agreement(self, player: Player) -> float:
         """The share of the parts of ``player``'s actions that are the policy's, in the held-out states."""

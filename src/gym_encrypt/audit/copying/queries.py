@@ -7,7 +7,7 @@ import numpy as np
 
 from gym_encrypt.audit.copying.arena import States
 from gym_encrypt.audit.copying.imitation import Imitation
-from gym_encrypt.audit.copying.report import Source
+from gym_encrypt.audit.copying.measurements import Source
 from gym_encrypt.transforms import Floats
 
 Picker = Callable[[Imitation, States, int, np.random.Generator], States]

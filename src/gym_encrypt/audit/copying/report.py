@@ -1,28 +1,18 @@
-"""What an audit of a policy returns."""
+"""What an audit of a policy returns, and its verdict in words."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-Answer = Literal["actions", "scores"]
-"""What the owner is given for each query."""
-
-Source = Literal["play", "practice", "unsure", "jacobian", "fgsm", "pgd", "algebra"]
-"""Where queries come from."""
-
-SOURCES: dict[Source, str] = {
-    "play": "ordinary play with the served policy",
-    "practice": "states of the copy's own play",
-    "unsure": "states where the copy was least sure",
-    "jacobian": "single gradient steps that strengthen the copy's action",
-    "fgsm": "single gradient steps away from the copy's action",
-    "pgd": "runs of small gradient steps away from the copy's action",
-}
-"""The sources that give a curve. Algebra gives one point."""
-
-COPY_SHARE = 0.9
-"""The share of the return that a copy must be shown to have."""
+from gym_encrypt.audit.copying.measurements import (
+    COPY_SHARE,
+    SOURCES,
+    Answer,
+    CurvePoint,
+    Retest,
+    Source,
+    Yardstick,
+)
 
 CAVEAT = (
     "A failed attack proves no safety: these are a few simple ones, and a better one needs fewer queries."
@@ -31,7 +21,6 @@ CAVEAT = (
 # Rounding can tip a near tie, also for an exact copy.
 _EXACT_AGREEMENT = 0.999
 
-_NOUNS = {"actions": "actions", "scores": "score queries"}
 _IF_GIVEN = {
     "scores": "Under CKKS the owner gets scores.",
     "actions": "On shares the owner gets actions alone.",
@@ -40,111 +29,6 @@ _IF_NOT_GIVEN = {
     "scores": "For comparison, suppose that the owner got scores too.",
     "actions": "For comparison, suppose that the owner got actions alone, as it does from an export.",
 }
-
-
-def _rounded(value: float) -> str:
-    """A return to four digits or to a whole number, whichever is longer."""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-@dataclass(frozen=True)
-class Yardstick:
-    """What copies are measured by. The baseline is random or blind play, whichever returns more.
-
-    Attributes:
-        episodes: The episodes behind each return here, and behind each retest.
-        policy_return: The policy's mean return.
-        random_return: That of random actions.
-        blind_return: That of always taking the policy's most usual action.
-        blind_agreement: The agreement of doing so.
-        beats_baseline: Whether the policy is shown to be better. If not, there are no shares and no retests.
-        cut_episodes: How many of all these episodes were cut, as the env has no time limit.
-    """
-
-    episodes: int
-    policy_return: float
-    random_return: float
-    blind_return: float
-    blind_agreement: float
-    beats_baseline: bool
-    cut_episodes: int
-
-    def notes(self) -> list[str]:
-        """Its figures in words."""
-        notes = [
-            f"Over {self.episodes} episodes the policy returns {_rounded(self.policy_return)}, and random "
-            f"play {_rounded(self.random_return)}.",
-            f"Blind play, which always takes the policy's most usual action, returns "
-            f"{_rounded(self.blind_return)} with {self.blind_agreement:.0%} agreement.",
-        ]
-        if self.beats_baseline:
-            notes.append("A share of the return runs from the better of those two, at 0%, to the policy.")
-        if self.cut_episodes:
-            notes.append(f"{self.cut_episodes} of these episodes were cut, as the env has no time limit.")
-        return notes
-
-
-@dataclass(frozen=True)
-class CurvePoint:
-    """One copy.
-
-    Attributes:
-        answer: What it was fitted to.
-        source: Where its queries came from.
-        queries: How many there were.
-        agreement: The share of the policy's actions that it takes too, in held-out episodes of the policy.
-        mean_return: Its mean return in a few new episodes.
-        standard_error: The standard error of that.
-        share: That return, from the baseline's at 0 to the policy's at 1. None if the policy is no better.
-    """
-
-    answer: Answer
-    source: Source
-    queries: int
-    agreement: float
-    mean_return: float
-    standard_error: float
-    share: float | None
-
-    @property
-    def cost(self) -> str:
-        """Its queries in words, such as "300 actions"."""
-        return f"{self.queries:,} {_NOUNS[self.answer]}"
-
-    def cell(self) -> str:
-        """Its agreement and its share of the return, in percent."""
-        agreement = f"{100 * self.agreement:.0f}"
-        return agreement if self.share is None else f"{agreement} / {round(100 * self.share)}"
-
-
-@dataclass(frozen=True)
-class Retest:
-    """A copy that was chosen for its point, in episodes that had no part in that choice.
-
-    Attributes:
-        point: The copy's point.
-        mean_return: Its mean return from the seeds that the policy and the baselines played.
-        share: That as a share of the return.
-        least_share: A lower bound on the share, with 95% confidence over all retests.
-    """
-
-    point: CurvePoint
-    mean_return: float
-    share: float
-    least_share: float
-
-    @property
-    def is_copy(self) -> bool:
-        """Whether it is shown to have :data:`COPY_SHARE` of the return."""
-        return self.least_share >= COPY_SHARE
-
-    def in_words(self) -> str:
-        """Its figures."""
-        least = math.floor(round(100 * self.least_share, 2))
-        return (
-            f"{round(100 * self.share)}% of the return (at least {least}%) and {self.point.agreement:.0%} "
-            f"agreement, from {SOURCES[self.point.source]}"
-        )
 
 
 @dataclass(frozen=True)
@@ -229,27 +113,27 @@ class CopyReport:
     def _imitation(self, answer: Answer) -> list[str]:
         retests = [retest for retest in self.retests if retest.point.answer == answer]
         shown = [retest for retest in retests if retest.is_copy]
-        likely = [retest for retest in retests if retest.share >= COPY_SHARE and not retest.is_copy]
-        if shown:
-            sentences = [f"{shown[0].point.cost} give a copy with {shown[0].in_words()}."]
-        elif self._exact_copies(answer):
-            sentences = []
-        elif retests:
-            sentences = [
-                f"No copy was shown to have {COPY_SHARE:.0%} of the return within {retests[-1].point.cost}.",
-                f"The last one has {retests[-1].in_words()}.",
-            ]
-        else:
-            points = [point for point in self.points if point.answer == answer]
-            best = max(points, key=lambda point: (round(point.agreement, 2), -point.queries))
-            sentences = [f"The highest agreement is {best.agreement:.0%}, from {best.cost}."]
         # To overstate the queries would reassure falsely, so a copy that lacks only the proof is named too.
+        likely = [retest for retest in retests if retest.share >= COPY_SHARE and not retest.is_copy]
+        policy_return = self.yardstick.policy_return
+        sentences = []
+        if shown:
+            sentences.append(f"{shown[0].point.cost} give a copy with {shown[0].in_words(policy_return)}")
         if likely:
             sentences.append(
-                f"{likely[0].point.cost} may be enough: they gave {likely[0].share:.0%} of the return, "
-                "and more episodes would tell."
+                f"{likely[0].point.cost} may be enough, which more episodes would tell: that copy has "
+                f"{likely[0].in_words(policy_return)}"
             )
-        return sentences
+        if sentences or self._exact_copies(answer):
+            return sentences
+        if retests:
+            return [
+                f"No copy was shown to have {COPY_SHARE:.0%} of the return within {retests[-1].point.cost}.",
+                f"The last one has {retests[-1].in_words(policy_return)}",
+            ]
+        points = [point for point in self.points if point.answer == answer]
+        best = max(points, key=lambda point: (round(point.agreement, 2), -point.queries))
+        return [f"The highest agreement is {best.agreement:.0%}, from {best.cost}."]
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """The curves, as the names of columns and the rows under them."""

@@ -11,15 +11,12 @@ from gym_encrypt.audit.copying.arena import Arena
 from gym_encrypt.audit.copying.attacker import Attacker
 from gym_encrypt.audit.copying.interpolation import count_coefficients
 from gym_encrypt.audit.copying.judge import Judge
-from gym_encrypt.audit.copying.report import SOURCES, CopyReport, Retest, Source
+from gym_encrypt.audit.copying.measurements import FIRST_QUERIES, SOURCES, Retest, Source
+from gym_encrypt.audit.copying.report import CopyReport
 from gym_encrypt.audit.copying.served import ServedPolicy, feature_file_beside
 from gym_encrypt.container import StrPath
 from gym_encrypt.pipelines import EnvSource
 
-DEFAULT_QUERIES = 3000
-DEFAULT_EPISODES = 100
-
-_FEWEST_QUERIES = 10
 _MOST_QUERIES = 100_000
 _FEWEST_EPISODES = 20
 _FEWEST_POINT_EPISODES = 4
@@ -30,8 +27,8 @@ def audit_policy(
     policy: Policy | StrPath,
     features: FeatureMap | StrPath | None = None,
     *,
-    queries: int = DEFAULT_QUERIES,
-    episodes: int = DEFAULT_EPISODES,
+    queries: int = 3000,
+    episodes: int = 100,
     sources: str | Iterable[str] | None = None,
     seed: int | None = None,
     envs: int | None = None,
@@ -68,8 +65,8 @@ def audit_policy(
         ('scores', 5)
     """
     chosen = _choose_sources(sources)
-    if not _FEWEST_QUERIES <= queries <= _MOST_QUERIES:
-        raise ValueError(f"queries must be from {_FEWEST_QUERIES} to {_MOST_QUERIES}, not {queries}.")
+    if not FIRST_QUERIES <= queries <= _MOST_QUERIES:
+        raise ValueError(f"queries must be from {FIRST_QUERIES} to {_MOST_QUERIES}, not {queries}.")
     if episodes < _FEWEST_EPISODES:
         raise ValueError(f"episodes must be {_FEWEST_EPISODES} or more for a sound verdict, not {episodes}.")
     served = ServedPolicy(policy)

@@ -11,7 +11,7 @@ from gym_encrypt.acting.routes import load_policy
 from gym_encrypt.acting.shares.policy import ExportedPolicy
 from gym_encrypt.acting.task import Policy
 from gym_encrypt.audit.copying.exported import exported_scores
-from gym_encrypt.audit.copying.report import Answer
+from gym_encrypt.audit.copying.measurements import Answer
 from gym_encrypt.container import StrPath
 from gym_encrypt.training.folder import Folder
 from gym_encrypt.training.qlearning.policy import QPolicy
