@@ -96,10 +96,8 @@ class Partition:
         value_at = row.item
         node = nodes[0]
         while node >= 0:
-            if value_at(features[node]) < thresholds[node]:
-                node = nodes[2 * node + 1]
-            else:
-                node = nodes[2 * node + 2]
+            is_above = value_at(features[node]) >= thresholds[node]
+            node = nodes[2 * node + 2] if is_above else nodes[2 * node + 1]
         return ~node
 
     def groups_of(self, rows: Array) -> Array:
