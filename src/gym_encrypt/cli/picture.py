@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import cv2
 import numpy as np
 
 from gym_encrypt import wrappers
 from gym_encrypt.benchmark.masks import obey_masks
 from gym_encrypt.cli.frames import frame_of, make_drawable
-from gym_encrypt.extras import MissingExtraError
+from gym_encrypt.extras import MissingExtraError, opencv
 from gym_encrypt.pipelines.published import is_empty_room
 from gym_encrypt.pipelines.recipe import SYMMETRIC, Recipe, new_key, observer_of
 from gym_encrypt.pipelines.tiles import TileImage
@@ -91,6 +90,7 @@ def _panel(values: Array) -> Array:
     zoom = _SIDE / max(rgb.shape[:2])
     size = max(1, round(rgb.shape[1] * zoom)), max(1, round(rgb.shape[0] * zoom))
     out = np.full((_SIDE, _SIDE, 3), 255, np.uint8)
+    cv2 = opencv()
     method = cv2.INTER_NEAREST if zoom >= 1 else cv2.INTER_AREA
     out[: size[1], : size[0]] = cv2.resize(rgb, size, interpolation=method)
     cv2.rectangle(out, (0, 0), (size[0] - 1, size[1] - 1), (160, 160, 160))
@@ -98,6 +98,7 @@ def _panel(values: Array) -> Array:
 
 
 def _write(canvas: Array, text: str, x: int, y: int) -> None:
+    cv2 = opencv()
     for number, line in enumerate(text.split("\n")):
         cv2.putText(
             canvas, line, (x, y + 16 * number), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (0, 0, 0), 1, cv2.LINE_AA
@@ -121,4 +122,6 @@ def draw_stages(env_id: str, seed: int = 0, env_kwargs: dict[str, Any] | None = 
         for column, caption in enumerate(captions):
             left = _MARGIN + column * pitch
             canvas[top : top + _SIDE, left : left + _SIDE] = _panel(row[caption])
-    return cv2.imencode(".png", cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1].tobytes()
+    cv2 = opencv()
+    _, encoded = cv2.imencode(".png", cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))
+    return bytes(encoded)

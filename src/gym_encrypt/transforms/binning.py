@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-import cv2
 import numpy as np
 from gymnasium.spaces import Box, Space
 from numpy.typing import ArrayLike
 
+from gym_encrypt.extras import opencv
 from gym_encrypt.transforms.base import SMALL, UINT8, Array, Transform
 
 _MAX_BINS = 2**32
@@ -54,7 +54,10 @@ class Discretize(Transform):
         return x.astype(self._index)
 
     def _one(self, x: Array) -> Array:
-        return self._bin(x) if self._table is None else cv2.LUT(x.ravel(), self._table).reshape(x.shape)
+        if self._table is None:
+            return self._bin(x)
+        indices: Array = opencv().LUT(x.ravel(), self._table)
+        return indices.reshape(x.shape)
 
     def _many(self, batch: Array) -> Array:
         # The temporaries are eight bytes per feature, and are best kept within the cache.

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from gymnasium.spaces import Box, Space
 
+from gym_encrypt.extras import opencv
 from gym_encrypt.transforms.base import UINT8, Array, Transform, whole_numbers
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -51,13 +51,18 @@ class Downsample(ImageTransform):
 
     def _one(self, x: Array) -> Array:
         if self._native:
-            return cv2.resize(x, self._size, None, 0, 0, cv2.INTER_AREA)
+            return self._resize(x)
         planes = np.atleast_3d(x).astype(np.result_type(self.dtype, np.float32), copy=False)
         parts = [
-            cv2.resize(planes[..., first : first + _OPENCV_CHANNELS], self._size, None, 0, 0, cv2.INTER_AREA)
+            self._resize(planes[..., first : first + _OPENCV_CHANNELS])
             for first in range(0, planes.shape[2], _OPENCV_CHANNELS)
         ]
         return self._restore(np.dstack(parts).reshape(self.space.shape))
+
+    def _resize(self, picture: Array) -> Array:
+        cv2 = opencv()
+        smaller: Array = cv2.resize(picture, self._size, None, 0, 0, cv2.INTER_AREA)
+        return smaller
 
 
 class Grayscale(ImageTransform):
@@ -74,7 +79,9 @@ class Grayscale(ImageTransform):
 
     def _one(self, x: Array) -> Array:
         if self.dtype == UINT8:
-            return cv2.cvtColor(x, cv2.COLOR_RGB2GRAY)
+            cv2 = opencv()
+            gray: Array = cv2.cvtColor(x, cv2.COLOR_RGB2GRAY)
+            return gray
         return self._restore(x @ _LUMA)
 
     def _many(self, batch: Array) -> Array:
