@@ -19,6 +19,11 @@ jobs:
         with:
           python-version: "3.13"
       - run: pipx run build
+        env:
+          # The PyPI page links to the files of this tag; see scripts/pypi_page.py.
+          GYM_ENCRYPT_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
+          GYM_ENCRYPT_TAG: ${{ github.ref_name }}
+      - run: pipx run twine check --strict dist/*
       - name: Check that the tag is the package's version
         run: test -f "dist/gym_encrypt-${GITHUB_REF_NAME#v}.tar.gz"
       - uses: actions/upload-artifact@v4
