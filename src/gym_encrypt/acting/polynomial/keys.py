@@ -53,7 +53,7 @@ class HEPublicKey(PublicKey):
 
 
 class HEKey(LatticeKey):
-    """A secret key for Microsoft SEAL at 128-bit security. It stays with the owner.
+    """A secret key for Microsoft SEAL at 128-bit security by the 2018 standard. It stays with the owner.
 
     Never give the provider a value that CKKS decrypted: its noise can reveal the key.
 
