@@ -312,8 +312,8 @@ def test_the_feature_map_is_applied():
     [
         ("", "Pass either --cipher"),
         ("--policy signs.bin --cipher cbc", "Pass either --cipher"),
-        ("--policy signs.bin --fail-on-leak", "--fail-on-leak is for an audit with --cipher"),
-        ("--cipher cbc --queries 100", "--queries is for an audit with --policy"),
+        ("--policy signs.bin --fail-on-leak", "--fail-on-leak means nothing to an audit of a policy"),
+        ("--cipher cbc --queries 100", "--queries means nothing to an audit of a cipher"),
         ("--policy signs.bin --queries 9", "queries must be"),
         ("--policy signs.bin --episodes 3", "episodes must be"),
         ("--policy signs.bin --source luck", "Pass one or more of play"),

@@ -17,6 +17,7 @@ from gym_encrypt.cli.common import (
     load_key,
     print_table,
     progress,
+    refuse_unused,
     report,
 )
 from gym_encrypt.pipelines import make
@@ -77,7 +78,7 @@ def audit(
     check_folder(html)
     keywords = env_keywords(env_id, env_kwargs)
     if policy is not None:
-        _refuse(context, _CIPHER_OPTIONS, "--cipher")
+        refuse_unused(context, "an audit of a policy", *_CIPHER_OPTIONS)
         with progress(100) as update:
             copies = auditing.audit_policy(
                 env_id,
@@ -100,7 +101,7 @@ def audit(
         return
 
     assert cipher is not None
-    _refuse(context, _POLICY_OPTIONS, "--policy")
+    refuse_unused(context, "an audit of a cipher", *_POLICY_OPTIONS)
     secret = load_key(key, cipher) if key else new_key(cipher)
     with (
         make(env_id, cipher=cipher, key=secret, keep_info=keep_info or (), **keywords) as env,
@@ -121,10 +122,3 @@ def audit(
             f"The audit could not examine all of {', '.join(result.not_examined)}, so it cannot pass. "
             "Do what the report advises, or choose the other channels with --channel."
         )
-
-
-def _refuse(context: typer.Context, names: tuple[str, ...], needed: str) -> None:
-    for name in names:
-        source = context.get_parameter_source(name)
-        if source is not None and source.name == "COMMANDLINE":
-            raise ValueError(f"--{name.replace('_', '-')} is for an audit with {needed}. Leave it out.")

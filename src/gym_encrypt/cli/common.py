@@ -112,3 +112,12 @@ def check_folder(path: Path | None) -> None:
     """Fail before the work, and not after it."""
     if path is not None and not path.parent.is_dir():
         raise ValueError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it.")
+
+
+def refuse_unused(context: typer.Context, user: str, *names: str) -> None:
+    """Refuse any option among ``names`` that was given, as ``user`` would ignore it."""
+    for name in names:
+        source = context.get_parameter_source(name)
+        if source is not None and source.name == "COMMANDLINE":
+            flag = "--" + name.replace("_", "-")
+            raise ValueError(f"{flag} means nothing to {user}. Leave it out.")

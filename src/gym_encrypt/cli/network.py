@@ -23,6 +23,7 @@ from gym_encrypt.cli.common import (
     env_keywords,
     load_key,
     progress,
+    refuse_unused,
     report,
     sizes,
 )
@@ -100,7 +101,7 @@ def serve(
         # The owner chooses the settings of its own training.
         owners_choices = "target", "validation_episodes", "seed", "backend"
         evolutions = "owners", "hidden", "population", "episodes", "generations"
-        qlearning.refuse_unused(context, "a provider of replays", *owners_choices, *evolutions)
+        refuse_unused(context, "a provider of replays", *owners_choices, *evolutions)
         del where["backend"]
         with (
             he.ReplayService(out or runs.run_folder("replays"), quota, replays) as service,
@@ -110,7 +111,7 @@ def serve(
             _announce(replay_server.url)
             replay_server.wait()
         return
-    qlearning.refuse_unused(context, "a provider that keeps no replays", "quota", "replays")
+    refuse_unused(context, "a provider that keeps no replays", "quota", "replays")
     if policy_file is not None:
         with remote.PolicyServer(load_policy(policy_file), **where) as server:
             _announce(server.url)
@@ -191,7 +192,7 @@ def connect(
             else f"{url} works under homomorphic encryption, with a key made here. Leave --cipher out."
         )
     if service == REPLAY_SERVICE:
-        qlearning.refuse_unused(context, "Q-learning", "features", "episodes", "bound")
+        refuse_unused(context, "Q-learning", "features", "episodes", "bound")
         options = he.QOptions(steps, target, seed, validation_episodes, units, discount, capacity)
         train = functools.partial(
             he.train_q,
@@ -207,7 +208,7 @@ def connect(
         qlearning.run(train, as_q_options(options, backend), out, as_json)
         return
     q_only = "out", "target", "validation_episodes", "steps", "units", "discount", "capacity"
-    qlearning.refuse_unused(context, "a provider that keeps no replays", *q_only)
+    refuse_unused(context, "a provider that keeps no replays", *q_only)
     if cipher is not None:
         if cipher != "none" and key is None:
             raise ValueError(f"--cipher {cipher} needs --key. `gym-encrypt keygen` makes one.")

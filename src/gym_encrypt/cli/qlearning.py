@@ -30,15 +30,6 @@ Replays = Annotated[int, _option("The most replays to keep.")]
 _FIGURES = "steps", "survey_steps", "evaluation_steps", "updates", "seconds", "encrypted", "cut_episodes"
 
 
-def refuse_unused(context: typer.Context, user: str, *names: str) -> None:
-    """Refuse any option among ``names`` that was given, as ``user`` would ignore it."""
-    for name in names:
-        source = context.get_parameter_source(name)
-        if source is not None and source.name == "COMMANDLINE":
-            flag = "--" + name.replace("_", "-")
-            raise ValueError(f"{flag} means nothing to {user}. Leave it out, or use another method.")
-
-
 def load_replay_key(path: Path | None) -> he.ReplayKey | None:
     """The key in the file of ``--key``, if one was given."""
     if path is None:

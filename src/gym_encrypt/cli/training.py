@@ -8,7 +8,17 @@ import typer
 
 from gym_encrypt import he
 from gym_encrypt.cli import qlearning, runs
-from gym_encrypt.cli.common import Backend, EnvId, EnvKwargs, Json, env_keywords, progress, report, sizes
+from gym_encrypt.cli.common import (
+    Backend,
+    EnvId,
+    EnvKwargs,
+    Json,
+    env_keywords,
+    progress,
+    refuse_unused,
+    report,
+    sizes,
+)
 from gym_encrypt.training.evolution.options import Options
 from gym_encrypt.training.folder import Folder
 
@@ -51,12 +61,12 @@ def train(
         backend=backend,
     )
     if method == "q":
-        qlearning.refuse_unused(context, "Q-learning", "hidden", "population", "episodes", "generations")
+        refuse_unused(context, "Q-learning", "hidden", "population", "episodes", "generations")
         q_options = he.QOptions(steps, target, seed, validation_episodes, units, discount, capacity)
         out = out or runs.run_folder(env_id, keywords, "q", *details)
         qlearning.run(functools.partial(train_on_env, method="q"), q_options, out, as_json)
         return
-    qlearning.refuse_unused(context, "evolution", "steps", "units", "discount", "capacity")
+    refuse_unused(context, "evolution", "steps", "units", "discount", "capacity")
     options = Options(
         sizes(hidden),
         population,

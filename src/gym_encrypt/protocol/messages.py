@@ -54,7 +54,8 @@ def _blob_names(kind: type[Message]) -> list[str]:
 
 @functools.cache
 def _by_name(kinds: tuple[type[Message], ...]) -> dict[str, type[Message]]:
-    return {kind.__name__: kind for kind in (*kinds, Refusal)}
+    allowed: list[type[Message]] = [*kinds, Refusal]
+    return {kind.__name__: kind for kind in allowed}
 
 
 def encode(message: Message) -> bytes:
