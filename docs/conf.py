@@ -1,4 +1,4 @@
-"""Sphinx's settings. The site is the repository's Markdown as it stands, with the README as its front page."""
+"""Sphinx's settings. The site is the repository's Markdown, and the README is its front page."""
 
 import re
 import shutil

@@ -32,7 +32,7 @@ SHORTER = {
     r"gym-encrypt train .*--method q": FEW_STEPS,
     r"gym-encrypt train ": ONE_GENERATION,
     r"gym-encrypt serve .*--train": f"--owners 1 {ONE_GENERATION}",
-    r"gym-encrypt audit .*--policy": "--queries 10 --episodes 2",
+    r"gym-encrypt audit .*--policy": "--queries 10 --episodes 20 --source play",
     r"gym-encrypt audit ": "--steps 400",
     r"gym-encrypt bench ": "--repeats 1",
     r"examples/serve_your_agent": "--steps 100 --episodes 1",
