@@ -43,9 +43,11 @@ class Args:
     """Random ReLU units."""
     discount: float = 0.99
     """How much a reward loses for each step that it lies ahead."""
-    trace: float = 0.7
+    trace: float = 0.6
     """Lambda: how much a target leans on the rewards that followed, and not on the next Q-value."""
-    epsilon: float = 0.3
+    gap_widening: float = 0.3
+    """Advantage learning: the share of its gap to the best action that an action's target loses."""
+    epsilon: float = 0.4
     """The chance of a random action, to which it falls from 1 over the first 2,000 steps."""
     chunks_per_round: int = 5
     """New chunks of 63 steps between rounds of updates."""
@@ -55,9 +57,9 @@ class Args:
     """The step size of what all actions share."""
     advantage_rate: float = 0.2
     """The step size of the differences between actions."""
-    ridge: float = 0.01
+    ridge: float = 0.003
     """Added to the Gram matrix, so that rare features take small steps."""
-    decay: float = 0.003
+    decay: float = 0.001
     """Pulls the differences between actions towards 0."""
     eval_episodes: int = 100
     """Greedy episodes at the end."""
@@ -76,7 +78,7 @@ def random_features(env: gym.Env[Any, Any], units: int, rng: np.random.Generator
 
     def featurise(observation: Any) -> Array:
         # One input that is far out must not drown the others.
-        inputs = 2 * np.arcsinh(standardise([observation])[0] / 2)
+        inputs = np.arcsinh(standardise([observation])[0])
         features: Array = np.maximum(inputs @ weights + biases, 0)
         features /= np.sqrt(np.mean(features**2))
         features[0] = 1
@@ -95,7 +97,8 @@ def td_errors(sample: he.Sample, args: Args) -> Array:
         surprise = sample.valid[:, step + 1] * (returns[:, step + 1] - next_values[:, step])
         returns[:, step] += args.trace * discounts[:, step] * surprise
     is_taken = sample.actions[..., None] == np.arange(sample.q_values.shape[-1])
-    errors: Array = is_taken * (returns[..., None] - sample.q_values)
+    gaps = sample.q_values.max(axis=-1, keepdims=True) - sample.q_values
+    errors: Array = is_taken * (returns[..., None] - args.gap_widening * gaps - sample.q_values)
     return errors
 
 

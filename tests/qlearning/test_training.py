@@ -13,7 +13,9 @@ from toys import FIXTURES, Choices, Signs
 import gym_encrypt as ge
 from gym_encrypt import he, remote
 from gym_encrypt.errors import WrongKeyError
-from gym_encrypt.training.qlearning.study import study
+from gym_encrypt.training.qlearning.explorer import Explorer
+from gym_encrypt.training.qlearning.policy import RandomFeatures
+from gym_encrypt.training.qlearning.study import as_inputs, study
 from gym_encrypt.training.qlearning.validation import Standing
 
 BRIEF = he.QOptions(steps=700, target=np.inf, seed=0, units=16, validation_episodes=20)
@@ -158,8 +160,15 @@ def test_another_runs_folder_is_refused_and_kept(changes, message, tmp_path):
     ).read_bytes()
 
 
-@pytest.mark.parametrize("name", ["q-run-v1", "q-clear-run-v1"])
-def test_a_run_in_version_1_goes_on(name, tmp_path):
+@pytest.mark.parametrize(("version", "q_values"), [(1, [-0.0428, 0.1058]), (2, [-0.0972, 0.0671])])
+def test_a_stored_policy_keeps_its_q_values_also_when_saved_again(version, q_values):
+    stored = he.QPolicy.load(FIXTURES / f"q-clear-run-v{version}" / "policy.bin")
+    for policy in stored, he.QPolicy.from_bytes(stored.to_bytes()):
+        assert policy.features([[2, -2]])[0] @ policy.weights == pytest.approx(q_values, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["q-run-v1", "q-clear-run-v1", "q-clear-run-v2"])
+def test_a_stored_run_goes_on(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
     shutil.copy(FIXTURES / "replay-v1.key", folder / "replay.key")
     assert he.QPolicy.load(folder / "policy.bin").predict([[2, -2], [-2, 2]])[0].tolist() == [2, 1]
@@ -213,3 +222,19 @@ def test_one_lucky_end_in_random_play_is_not_taken_for_a_fixed_length():
 
     _, habits, _ = study(Corridor(), "")
     assert (habits.fixed_length, habits.reward_origin) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "expected"), [("CartPole-v1", True), ("FrozenLake-v1", False), ("MountainCar-v0", False)]
+)
+def test_an_env_pays_to_survive_if_each_step_is_rewarded_until_a_failure(env_id, expected):
+    _, habits, _ = study(as_inputs(gym.make(env_id)), "")
+    assert habits.pays_to_survive == expected
+
+
+def test_play_is_random_until_the_first_reward():
+    env = Signs()
+    inputs, habits, _ = study(env, "")
+    explorer = Explorer(env, RandomFeatures.draw(inputs, 8, seed=0), habits, 0.9, seed=0)
+    actions = [explorer.decide(np.zeros((8, 2)), 0, 1).action for _ in range(400)]
+    assert 0.4 < np.mean(actions) < 0.6

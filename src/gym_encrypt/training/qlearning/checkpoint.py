@@ -15,7 +15,7 @@ from gym_encrypt.training.qlearning.study import Habits
 from gym_encrypt.training.qlearning.validation import Standing
 
 _KIND = "Q checkpoint"
-_VERSION = 1
+_VERSION = 2
 _OWN_FIELDS = "key", "name", "discount", "steps", "chunks"
 _LEARNER_FIELDS = "rows", "lowest_reward", "highest_reward", "updates"
 

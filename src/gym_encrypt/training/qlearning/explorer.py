@@ -75,7 +75,8 @@ class Explorer:
         row = self._row
         mask = self._mask
         scores = row @ weights
-        if self._random.random() < max(least_epsilon, self._epsilon):
+        # Until the first reward all Q-values tie, and the first action would always win.
+        if self._random.random() < max(least_epsilon, self._epsilon) or not weights.any():
             scores = self._random.random(len(scores))
         action = int(to_actions(scores, self._env.action_space, action_masks=mask))
         index = action - self._first_action
@@ -106,6 +107,9 @@ class Explorer:
         observation, info = self._env.reset(seed=int(self._random.integers(2**63)))
         self.is_playing = True
         self._epsilon = self._random.uniform(_CALMEST_EPSILON, _BOLDEST_EPSILON)
+        if self._habits.pays_to_survive:
+            # Only a failure teaches anything here, and a calm episode soon has none.
+            self._epsilon = _BOLDEST_EPSILON
         self._length = 0
         self._return = 0.0
         self._row = self._features_of(observation)

@@ -10,13 +10,15 @@ from gym_encrypt.training.qlearning.replay import CHUNK_STEPS, Replay, Sample
 from gym_encrypt.transforms import Floats
 
 # λ: how much a target leans on the rewards that followed, and not on the next Q-value.
-_TRACE = 0.7
+_TRACE = 0.6
+# Advantage learning: an action's target loses this share of its gap to the best, so that noise swaps fewer.
+_GAP_WIDENING = 0.3
 # The step sizes of what all actions share, and of the differences between them.
 _VALUE_RATE = 0.4
 _ADVANTAGE_RATE_PER_ACTION = 0.1
 _LARGEST_ADVANTAGE_RATE = 0.6
 # Added to the Gram matrix, so that rare features take small steps.
-_RIDGE = 0.01
+_RIDGE = 0.003
 # The advantages' weights decay by this share of the ridge.
 _DECAY = 0.3
 _CHUNKS_AT_FULL_RATE = 192
@@ -42,7 +44,9 @@ def td_errors(sample: Sample, discount: float, lowest: float, highest: float) ->
 
     is_taken = sample.actions[..., None] == np.arange(sample.q_values.shape[-1])
     taken = (sample.q_values * is_taken).sum(axis=-1)
-    errors: Floats = is_taken * (returns - taken)[..., None]
+    best = np.where(sample.masks, sample.q_values, -np.inf).max(axis=-1)
+    gaps = np.where(sample.valid, best - taken, 0)
+    errors: Floats = is_taken * (returns - _GAP_WIDENING * gaps - taken)[..., None]
     return errors
 
 

@@ -17,12 +17,11 @@ from gym_encrypt.errors import FormatError
 from gym_encrypt.protocol import space_from_bytes, space_to_bytes
 from gym_encrypt.transforms import Floats
 
-_VERSION = 1
+_VERSION = 2
 _MOST_INPUTS_OF_A_UNIT = 8
 # An input that random play never moved, such as a wall's pixel, is read this much less often.
 _WEIGHT_OF_A_CONSTANT = 0.1
-# Inputs are compressed beyond this many deviations, so that one far out does not drown the others.
-_KNEE = 2.0
+_COMPRESSION_IN_VERSION_1 = {"knee": 2.0, "softness": 0.5}
 # A slow plant moves a fifth of a deviation at most in a typical step, so a larger jump is something new.
 _LARGEST_STEP = 1.0
 
@@ -35,11 +34,15 @@ class RandomFeatures:
         inputs: Standardises the observation.
         weights: One row for each input, and one column for each unit.
         biases: One for each unit.
+        knee: Beyond this many deviations inputs are compressed, so that one far out drowns no other.
+        softness: Over how many deviations the compression sets in.
     """
 
     inputs: FeatureMap
     weights: Floats
     biases: Floats
+    knee: float = 0.0
+    softness: float = 1.0
 
     @classmethod
     def draw(cls, inputs: FeatureMap, units: int, seed: int) -> Self:
@@ -61,8 +64,8 @@ class RandomFeatures:
     def __call__(self, observations: Any) -> Floats:
         """A row of features for each observation. Their root mean square is about 1, and the first is 1."""
         standardised = self.inputs(observations)
-        near = standardised.clip(-_KNEE, _KNEE)
-        inputs = near + np.arcsinh(2 * (standardised - near)) / 2
+        near = standardised.clip(-self.knee, self.knee)
+        inputs = near + self.softness * np.arcsinh((standardised - near) / self.softness)
         features: Floats = np.maximum(inputs @ self.weights + self.biases, 0)
         features /= np.sqrt(np.square(features).mean(axis=1, keepdims=True))
         features[:, 0] = 1
@@ -169,6 +172,7 @@ class QPolicy:
             "env": inputs.env_name,
             "env_digest": inputs.env_digest,
             "hold": self.hold,
+            "compression": {"knee": self.features.knee, "softness": self.features.softness},
             "observations": _describe(self.observation_space, leaves),
         }
         arrays = inputs.mean, inputs.deviation, self.features.weights, self.features.biases, self.weights
@@ -195,7 +199,9 @@ class QPolicy:
             mean, deviation, unit_weights, biases, weights = map(container.from_blob, record.blobs[:5])
             action_space, *leaves = map(space_from_bytes, record.blobs[5:])
             inputs = FeatureMap(mean, deviation, record.fields["env"], record.fields["env_digest"])
-            features = RandomFeatures(inputs, unit_weights.reshape(len(mean), len(biases)), biases)
+            compression = record.fields.get("compression", _COMPRESSION_IN_VERSION_1)
+            unit_weights = unit_weights.reshape(len(mean), len(biases))
+            features = RandomFeatures(inputs, unit_weights, biases, **compression)
             observation_space = _rebuild(record.fields["observations"], leaves)
             return cls(
                 features,

@@ -82,6 +82,7 @@ class Habits(NamedTuple):
         hold: For how many steps an action is held. One step of a slow plant shows too little of it.
         reward_origin: What training subtracts from each reward.
         fixed_length: The step at which every episode terminated, if there is one.
+        pays_to_survive: Whether every step was rewarded, and the actions decide when an episode ends.
     """
 
     threshold: float | None
@@ -89,6 +90,7 @@ class Habits(NamedTuple):
     hold: int
     reward_origin: float
     fixed_length: int | None
+    pays_to_survive: bool = False
 
 
 class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
@@ -129,10 +131,11 @@ def study(env: Env, env_digest: str) -> tuple[FeatureMap, Habits, int]:
     inputs = FeatureMap.from_survey(env, found, env_digest)
 
     fixed_length = recorder.fixed_length()
+    actions_end_episodes = bool(recorder.terminated_at) and not fixed_length
     # Where the actions do not decide when an episode ends, the rewards' origin means nothing. Left in, a
     # large one would drown the differences between actions.
     reward_origin = 0.0
-    if (fixed_length or not recorder.terminated_at) and np.ptp(recorder.rewards) > 0:
+    if not actions_end_episodes and np.ptp(recorder.rewards) > 0:
         reward_origin = float(np.mean(recorder.rewards))
 
     habits = Habits(
@@ -141,6 +144,7 @@ def study(env: Env, env_digest: str) -> tuple[FeatureMap, Habits, int]:
         hold=_hold_for(inputs(found.observations)),
         reward_origin=reward_origin,
         fixed_length=fixed_length,
+        pays_to_survive=actions_end_episodes and min(recorder.rewards) > 0,
     )
     return inputs, habits, len(recorder.rewards)
 
