@@ -2,7 +2,7 @@ import json
 
 import cv2
 import pytest
-from toys import example
+from toys import TAXI, example
 
 import gym_encrypt as ge
 
@@ -15,7 +15,7 @@ def test_keygen(cli):
 
 
 @pytest.mark.parametrize(
-    ("env_id", "stages"), [("MiniGrid-Empty-8x8-v0", 10), ("LunarLander-v3", 8), ("Taxi-v4", 7)]
+    ("env_id", "stages"), [("MiniGrid-Empty-8x8-v0", 10), ("LunarLander-v3", 8), (TAXI, 7)]
 )
 def test_show(cli, env_id, stages):
     cli(f"show {env_id}")

@@ -11,6 +11,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from gym_encrypt import he
 
+# Each Gymnasium registers one version of it.
+TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 

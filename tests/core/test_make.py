@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from minigrid.core import world_object as objects
 from minigrid.core.constants import COLOR_NAMES
 from minigrid.wrappers import ImgObsWrapper, RGBImgObsWrapper
-from toys import noise
+from toys import TAXI, noise
 
 import gym_encrypt as ge
 
@@ -97,7 +97,7 @@ def test_lunar_lander_is_binned_and_padded():
 
 
 @pytest.mark.parametrize("cipher", ["shuffle", "ecb", "cbc"])
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Blackjack-v1", "Taxi-v4", "LunarLander-v3", name(5)])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Blackjack-v1", TAXI, "LunarLander-v3", name(5)])
 def test_other_observations_lose_nothing(env_id, cipher):
     env = ge.make(env_id, cipher=cipher, key=KEY, preprocess=False)
     np.testing.assert_equal(ge.recover(env, env.reset(seed=1)[0]), ge.make_raw(env_id).reset(seed=1)[0])
