@@ -27,7 +27,7 @@ BATCHES = {"8 floats": (1, 64, 1024), "256 bytes": (64,), "84×84": (1, 64, 1024
 
 # Beyond this many values, one homomorphic observation takes seconds and hundreds of megabytes.
 _MOST_HOMOMORPHIC = 200_000
-# OpenDP takes about ten microseconds for each value.
+# OpenDP takes several microseconds for each value.
 _MOST_NOISY = 10_000
 # A reference has so many values in all, which makes 100,000 observations of 8 floats.
 _REFERENCE_VALUES = 800_000
