@@ -9,7 +9,7 @@ import argparse
 import csv
 from pathlib import Path
 
-from grid import ENVS, SETTINGS, SKIPPED, Result, Run
+from grid import ENVS, SETTINGS, Result, Run
 from picture import plot, table
 
 
@@ -21,8 +21,7 @@ def read(path: Path) -> dict[Run, Result]:
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             run = Run(row["env_id"], row["setting"], int(row["seed"]))
-            figures = [float(row[name]) for name in Result._fields[:-1]]
-            results[run] = Result(*figures, row["quoted_from"])
+            results[run] = Result(*(float(row[name]) for name in Result._fields))
     return results
 
 
@@ -32,8 +31,7 @@ def append(path: Path, run: Run, result: Result) -> None:
         writer = csv.writer(file, lineterminator="\n")
         if not file.tell():
             writer.writerow([*Run._fields, *Result._fields])
-        *figures, quoted_from = result
-        writer.writerow([*run, *(f"{figure:.4g}" for figure in figures), quoted_from])
+        writer.writerow([*run, *(f"{figure:.4g}" for figure in result)])
 
 
 def main() -> None:
@@ -50,7 +48,6 @@ def main() -> None:
         for seed in range(args.seeds)
         for env_id in args.envs
         for setting in args.settings
-        if (env_id, setting) not in SKIPPED
     ]
     finished = read(args.csv)
     for run in runs:

@@ -53,8 +53,6 @@ STRUCTURED = [
     *(f"share={share}" for share in (0.25, 0.5, 0.75)),
 ]
 SETTINGS = ["none", *STRUCTURED, "ecb", "cbc", *HOMOMORPHIC]
-# LunarLander's runs take five times as long, so each wrapper gets only a weak and a strong setting there.
-SKIPPED = {("LunarLander-v3", setting) for setting in ("epsilon=64", "k=10000", "share=0.5")}
 
 
 class Run(NamedTuple):
@@ -74,7 +72,6 @@ class Result(NamedTuple):
         informed_probe: The same, with more labels and the last few observations.
         majority: The accuracy of always guessing the commonest region.
         cpu_seconds: The time of training and evaluation.
-        quoted_from: The file of the repository that gave the return and the time, if this script did not.
     """
 
     mean_return: float
@@ -82,4 +79,3 @@ class Result(NamedTuple):
     informed_probe: float
     majority: float
     cpu_seconds: float
-    quoted_from: str = ""

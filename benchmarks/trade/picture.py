@@ -20,8 +20,8 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "none": Family("Plaintext", "black", "*"),
-    "epsilon": Family("PrivateNoise, by ε", "#0072b2", "o"),
-    "k": Family("KSame, by k", "#d55e00", "o", (-26, 6)),
+    "epsilon": Family("PrivateNoise, by ε", "#0072b2", "o", (-22, 2)),
+    "k": Family("KSame, by k", "#d55e00", "o", (6, -4)),
     "share": Family("Marginals, by share", "#009e73", "o", (1, -15)),
     "ecb": Family("ECB", "#8c6d31", "s"),
     "cbc": Family("CBC", "0.45", "D"),
@@ -38,11 +38,6 @@ def seeds_of(results: dict[Run, Result], env_id: str, field: str) -> dict[str, n
         if run.env_id == env_id:
             values[run.setting].append(getattr(result, field))
     return {setting: np.array(found) for setting, found in values.items() if found}
-
-
-def is_quoted(results: dict[Run, Result], env_id: str, setting: str) -> bool:
-    """Whether this script measured only the probes of a setting, and not its return."""
-    return any(seeds_of(results, env_id, "quoted_from")[setting])
 
 
 def envs_of(results: dict[Run, Result]) -> list[str]:
@@ -68,9 +63,8 @@ def draw_panel(axes: Axes, results: dict[Run, Result], env_id: str, probe: str) 
             points.append(point)
             axes.hlines(y.mean(), x.min(), x.max(), family.colour, alpha=0.35, linewidth=1)
             axes.vlines(x.mean(), y.min(), y.max(), family.colour, alpha=0.35, linewidth=1)
-            label = "return quoted" if is_quoted(results, env_id, setting) else strength
             axes.annotate(
-                label, point, family.label_offset, textcoords="offset points", color=family.colour, size=9
+                strength, point, family.label_offset, textcoords="offset points", color=family.colour, size=9
             )
         if points:
             axes.plot(*np.transpose(points), color=family.colour, marker=family.marker, label=family.label)
@@ -99,8 +93,6 @@ def table(results: dict[Run, Result]) -> str:
         probes = [seeds_of(results, env_id, probe) for probe in PROBES]
         for setting, returns in seeds_of(results, env_id, "mean_return").items():
             spread = f"{returns.mean():.0f} ({returns.min():.0f} to {returns.max():.0f})".replace("-", "−")
-            if is_quoted(results, env_id, setting):
-                spread += ", quoted"
             shares = " | ".join(f"{accuracies[setting].mean():.0%}" for accuracies in probes)
             lines.append(f"| `{setting}` | {spread} | {shares} |")
         lines.append("")
