@@ -15,14 +15,13 @@ class Family(NamedTuple):
     label: str
     colour: str
     marker: str
-    label_offset: tuple[int, int] = (5, -11)
 
 
 FAMILIES = {
     "none": Family("Plaintext", "black", "*"),
-    "epsilon": Family("PrivateNoise, by ε", "#0072b2", "o", (-22, 2)),
-    "k": Family("KSame, by k", "#d55e00", "o", (6, -4)),
-    "share": Family("Marginals, by share", "#009e73", "o", (1, -15)),
+    "epsilon": Family("PrivateNoise, ε", "#0072b2", "o"),
+    "k": Family("KSame, k", "#d55e00", "o"),
+    "share": Family("Marginals, share", "#009e73", "o"),
     "ecb": Family("ECB", "#8c6d31", "s"),
     "cbc": Family("CBC", "0.45", "D"),
     "evolution": Family("CKKS, evolution (not PPO)", "#7b3294", "^"),
@@ -53,21 +52,22 @@ def draw_panel(axes: Axes, results: dict[Run, Result], env_id: str, probe: str) 
     axes.axvspan(0, majority.mean(), color="0.93", label="No better than the commonest guess")
     for name, family in FAMILIES.items():
         points = []
+        strengths = []
         for setting in returns:
             family_name, _, strength = setting.partition("=")
             if family_name != name:
                 continue
             x = accuracies[setting]
             y = returns[setting]
-            point = x.mean(), y.mean()
-            points.append(point)
+            points.append((x.mean(), y.mean()))
+            strengths.append(strength)
             axes.hlines(y.mean(), x.min(), x.max(), family.colour, alpha=0.35, linewidth=1)
             axes.vlines(x.mean(), y.min(), y.max(), family.colour, alpha=0.35, linewidth=1)
-            axes.annotate(
-                strength, point, family.label_offset, textcoords="offset points", color=family.colour, size=9
-            )
+        label = family.label
+        if any(strengths):
+            label += f" = {', '.join(strengths)} from the right"
         if points:
-            axes.plot(*np.transpose(points), color=family.colour, marker=family.marker, label=family.label)
+            axes.plot(*np.transpose(points), color=family.colour, marker=family.marker, label=label)
     axes.margins(y=0.08)
     axes.set(title=f"{env_id}, {PROBES[probe]}", xlim=(0.1, 1), ylabel="Mean return")
     axes.set_xlabel("Share of states read (less is more private)")
